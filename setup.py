@@ -1,0 +1,42 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+EXTRAS = {
+    "onnx": ["onnx", "onnxruntime", "onnxscript"],
+    "tensorboard": ["tensorboard"],
+}
+EXTRAS["test"] = ["pytest", "hypothesis", "psutil", *EXTRAS["onnx"], *EXTRAS["tensorboard"]]
+EXTRAS["dev"] = [*EXTRAS["test"], "ruff", "mypy", "pandas-stubs", "types-tqdm", "types-psutil"]
+
+setup(
+    name="t7port",
+    version="0.1.0",
+    description="Train 3D CNNs on a folder of videos, digit for digit with Torch7's 3D-ResNets",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=find_packages(include=["t7port", "t7port.*"]),
+    package_data={"t7port": ["py.typed", "analysis/report.html"]},
+    install_requires=[
+        "av>=18",
+        "dill",
+        "filelock",
+        "huggingface_hub",
+        "jinja2",
+        "matplotlib",
+        "multiprocess",
+        "numba",
+        "numpy>=2",
+        "pandas>=2.2",
+        "pillow>=10.1",
+        "platformdirs",
+        "safetensors",
+        "simplejpeg",
+        "torch>=2.13",
+        "tqdm",
+    ],
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["t7port = t7port.cli:main"]},
+)

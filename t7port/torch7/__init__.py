@@ -1,0 +1,1 @@
+"""What Torch7 itself did. Nothing here imports torch."""
