@@ -1,0 +1,97 @@
+"""Finding the file or frame folder that an annotation means."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from t7port.data.annotations.entries import SUBSET_WORDS, Entry, has_video_suffix, without_suffix
+
+KINETICS_SECONDS = re.compile(r"_\d{6}_\d{6}$")
+
+
+def _folded(name: str) -> str:
+    """Names that differ only in these ways are the same name in datasets as people have them."""
+    return unicodedata.normalize("NFC", name).casefold().replace(" ", "_")
+
+
+class _Listing:
+    def __init__(self, folder: str) -> None:
+        try:
+            names = sorted(os.listdir(folder))
+        except (OSError, ValueError):
+            names = []
+        self.exact = set(names)
+        self.stems = {without_suffix(name): name for name in reversed(names) if has_video_suffix(name)}
+        self._folded: dict[str, list[str]] | None = None
+
+    def match(self, name: str) -> str | None:
+        """The entry called `name`; failing that with any extension; failing that in any letter case."""
+        if name in self.exact or name in (".", ".."):
+            return name
+        stem = without_suffix(name)
+        if stem in self.exact or stem in self.stems:
+            return stem if stem in self.exact else self.stems[stem]
+        if self._folded is None:
+            self._folded = {}
+            for other in sorted(self.exact | set(self.stems)):
+                self._folded.setdefault(_folded(other), []).append(other)
+        alike = self._folded.get(_folded(stem), [])
+        return self.match(alike[0]) if len(alike) == 1 else None
+
+
+class Locator:
+    """Looks names up in listings of the folders, each of which is read once."""
+
+    def __init__(self, root: str, lua_only: bool) -> None:
+        self.root, self.lua_only = root, lua_only
+        self._listings: dict[str, _Listing] = {}
+        self._folders: dict[str, str | None] = {"": root, "/": "/"}
+        self._subset_folders: dict[str, list[str]] = {subset: [] for subset in SUBSET_WORDS.values()}
+        for word, subset in SUBSET_WORDS.items():
+            if self._find(word):
+                self._subset_folders[subset].append(word)
+
+    def first_guess(self, entry: Entry) -> str:
+        return os.path.join(self.root, entry.name)
+
+    def find(self, entry: Entry, label: str | None) -> str | None:
+        if found := self._find(entry.name):
+            return found
+        if self.lua_only:
+            return None
+        return next(filter(None, map(self._find, self._other_places(entry, label))), None)
+
+    def _other_places(self, entry: Entry, label: str | None) -> Iterator[str]:
+        base = entry.name.rpartition("/")[2]
+        bases = dict.fromkeys((base, KINETICS_SECONDS.sub("", base)))
+        if base == f"v_{entry.key}":
+            bases[entry.key] = None
+        # A bare file name is not tried where the annotation's own folder exists: classes may share names.
+        own_folder = os.path.dirname(entry.name)
+        flat = not own_folder or self._folder(own_folder) is None
+        for top in ("", *(f"{word}/" for word in self._subset_folders.get(entry.subset, ()))):
+            for name in bases:
+                yield top + os.path.join(own_folder, name)
+                if label is not None and flat:
+                    yield f"{top}{label}/{name}"
+                if flat:
+                    yield top + name
+        if "/" in entry.key:
+            yield entry.key
+
+    def _folder(self, name: str) -> str | None:
+        if name not in self._folders:
+            too_deep = name.count("/") > 100
+            self._folders[name] = None if too_deep else self._find(name)
+        return self._folders[name]
+
+    def _find(self, name: str) -> str | None:
+        parent, base = os.path.split(name.rstrip("/"))
+        folder = self._folder(parent) if base else None
+        if folder is None:
+            return None
+        if folder not in self._listings:
+            self._listings[folder] = _Listing(folder)
+        found = self._listings[folder].match(base)
+        return None if found is None else os.path.normpath(os.path.join(folder, found))

@@ -1,0 +1,57 @@
+"""Memory shared between a worker and its parent.
+
+It has no name and lives outside /dev/shm, so that folder's size does not matter and nothing can
+outlive the two processes.
+"""
+
+import mmap
+import os
+import struct
+import tempfile
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Segment:
+    """A growable block of shared memory. The other process makes its own from the same `descriptor`."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        if descriptor is None and hasattr(os, "memfd_create"):
+            descriptor = os.memfd_create("t7port")
+        self._file = tempfile.TemporaryFile() if descriptor is None else open(descriptor, "r+b", 0)  # noqa: SIM115
+        self._map: mmap.mmap | None = None
+
+    @property
+    def descriptor(self) -> int:
+        return self._file.fileno()
+
+    def view(self, size: int) -> NDArray[np.uint8]:
+        """The first `size` bytes. Earlier views stay valid when the segment grows."""
+        if self._map is None or len(self._map) < size:
+            if os.fstat(self.descriptor).st_size < size:
+                os.ftruncate(self.descriptor, size)
+            self._map = mmap.mmap(self.descriptor, size)
+        return np.frombuffer(self._map, np.uint8, size)
+
+    def close(self) -> None:
+        self._file.close()
+        self._map = None
+
+
+class Pulse(Segment):
+    """When a worker last made progress, and on what. The parent can read it after the worker is dead."""
+
+    LAYOUT = struct.Struct("d4096s")
+
+    def beat(self, subject: str | None = None) -> None:
+        memory = self.view(self.LAYOUT.size).data
+        if subject is None:
+            struct.pack_into("d", memory, 0, time.monotonic())
+        else:
+            self.LAYOUT.pack_into(memory, 0, time.monotonic(), os.fsencode(subject))
+
+    def last(self) -> tuple[float, str]:
+        moment, subject = self.LAYOUT.unpack_from(self.view(self.LAYOUT.size).data)
+        return moment, os.fsdecode(subject.rstrip(b"\0"))

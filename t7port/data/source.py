@@ -1,0 +1,95 @@
+"""What a frame folder and a video file have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from t7port.errors import VideoError
+
+Frame = NDArray[np.uint8]  # H x W x 4: red, green, blue and a byte of padding
+MAX_PIXELS = 1 << 27
+NO_FRAMES = "holds no numbered JPEG or PNG frames"
+
+
+class Naming(NamedTuple):
+    """How a folder's frames are called."""
+
+    prefix: str
+    digits: int
+    suffix: str
+    first: int
+
+
+class VideoInfo(NamedTuple):
+    """What scanning finds out: enough to plan clips without opening the video."""
+
+    path: str
+    n_frames: int
+    fps: float  # 0 if unknown
+    pixels: int = 0  # per frame of a video file; 0 for a frame folder
+    naming: Naming | None = None  # if the frames are named alike and numbered without gaps
+    numbers: Sequence[int] = ()  # a folder's frame numbers, where `naming` cannot give them
+    claimed_frames: int | None = None  # what the file `n_frames` says
+
+    @property
+    def is_folder(self) -> bool:
+        return self.pixels == 0
+
+    @property
+    def frame_numbers(self) -> Sequence[int]:
+        if self.numbers:
+            return self.numbers
+        first = self.naming.first if self.naming else 1
+        return range(first, first + self.n_frames)
+
+
+class Source(ABC):
+    """The frames of one video, counted from 0."""
+
+    path: str
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def describe(self) -> VideoInfo: ...
+
+    @abstractmethod
+    def frames(self, wanted: Sequence[int]) -> Iterator[Frame]:
+        """The frames at these ascending positions. Each may be overwritten by the next."""
+
+    @abstractmethod
+    def play(self) -> Iterator[tuple[float, Frame]]:
+        """Every frame with its time in seconds (NaN if unknown), in one pass and constant memory."""
+
+    def is_current(self, video: VideoInfo) -> bool:
+        """Whether this is `video` as it is on disk now, and worth keeping open."""
+        return False
+
+    def require_frames(self) -> None:
+        if len(self) == 0:
+            raise VideoError(self.path, NO_FRAMES)
+
+    def read(self, start: int, count: int) -> NDArray[np.uint8]:
+        """`count` frames from `start`, as T x H x W x 3 RGB."""
+        if start < 0 or count < 1 or start + count > len(self):
+            raise IndexError(f"{self.path} has {len(self)} frames; cannot read {count} from frame {start}")
+        return np.stack(
+            [self._uniform(frame)[..., :3].copy() for frame in self.frames(range(start, start + count))]
+        )
+
+    def _uniform(self, frame: Frame) -> Frame:
+        """`frame` at the size of the video's first."""
+        return frame
+
+    def close(self) -> None:  # noqa: B027 (only video files hold anything open)
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
