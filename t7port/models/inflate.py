@@ -1,0 +1,102 @@
+"""A 3D ResNet that starts as an ImageNet one, applied to single frames."""
+
+import os
+import pickle
+from collections.abc import Iterator
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from t7port.errors import InputError
+from t7port.models.layers import BatchNorm, Conv, leaves
+from t7port.models.resnet import BLOCKS
+
+Weights = dict[str, Tensor]
+IMAGENET_MEAN = torch.tensor([0.485, 0.456, 0.406], dtype=torch.float64) * 255
+IMAGENET_DEVIATION = torch.tensor([0.229, 0.224, 0.225], dtype=torch.float64) * 255
+
+
+def read_2d(name: str) -> Weights:
+    """Weights named as in torchvision and timm, from a file or the Hugging Face hub."""
+    path = name
+    if not os.path.isfile(name):
+        if (
+            name.count("/") != 1
+            or name.startswith(("/", "."))
+            or name.endswith((".safetensors", ".pt", ".pth", ".bin"))
+        ):
+            raise InputError(
+                f"{name}: no such file, nor a hub name like timm/resnet18.a1_in1k (--pretrained_2d)"
+            )
+        from huggingface_hub import hf_hub_download
+
+        try:
+            path = hf_hub_download(name, "model.safetensors")
+        except Exception as error:  # the hub's client has many kinds, and all mean the same here
+            raise InputError(
+                f"{name}: could not be downloaded: {str(error).strip().splitlines()[0]}"
+            ) from None
+    try:
+        weights = (
+            load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
+        )
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+        raise InputError(f"{name}: neither safetensors nor a PyTorch file of plain weights") from None
+    if not isinstance(weights, dict) or "layer1.0.conv1.weight" not in weights:
+        raise InputError(f"{name}: not a ResNet with torchvision's or timm's layer names")
+    return weights
+
+
+def depth_of(weights: Weights, name: str) -> int:
+    blocks = tuple(
+        sum(f"layer{stage}.{i}.conv1.weight" in weights for i in range(100)) for stage in (1, 2, 3, 4)
+    )
+    for depth, counts in BLOCKS.items():
+        if counts == blocks and (depth >= 50) == ("layer1.0.conv3.weight" in weights):
+            return depth
+    raise InputError(f"{name}: its stages have {blocks} blocks, which is none of the six ResNets")
+
+
+def _names(weights: Weights, depth: int) -> Iterator[str]:
+    """Of the convolutions and batch norms, in the 3D network's order."""
+    yield from ("conv1", "bn1")
+    for stage, count in enumerate(BLOCKS[depth], 1):
+        for block in (f"layer{stage}.{i}" for i in range(count)):
+            for n in (1, 2, 3) if depth >= 50 else (1, 2):
+                yield from (f"{block}.conv{n}", f"{block}.bn{n}")
+            if f"{block}.downsample.0.weight" in weights:
+                yield from (f"{block}.downsample.0", f"{block}.downsample.1")
+
+
+@torch.no_grad()
+def inflate(network: nn.Sequential, weights: Weights, name: str, mean: Tensor) -> None:
+    """Fill a ResNet with shortcuts B whose inputs are on the 0-255 scale less `mean`.
+
+    Each 2D kernel becomes the middle time step, and the others start at 0. Unlike spreading it over time,
+    that stays exact where a clip is shorter than the kernel, which it soon is after the strides.
+    """
+    layers = [layer for layer in leaves(network) if isinstance(layer, Conv | BatchNorm)]
+    try:
+        for layer, prefix in zip(layers, _names(weights, depth_of(weights, name)), strict=True):
+            if isinstance(layer, Conv):
+                layer.bias = None
+                middle = layer.weight.zero_()[:, :, layer.kernel_size[0] // 2]
+                middle.copy_(weights[f"{prefix}.weight"].view_as(middle))
+            else:
+                layer.load_state_dict({key: weights[f"{prefix}.{key}"] for key in layer.state_dict()})
+    except (KeyError, RuntimeError, ValueError):
+        raise InputError(
+            f"{name}: not a plain ResNet (wide, grouped and deep-stem variants do not fit)"
+        ) from None
+    stem, norm = layers[:2]
+    assert isinstance(stem, Conv) and isinstance(norm, BatchNorm)
+    # The other scale of the pixels goes into the batch norm, so the stem's weights keep the usual size
+    # and one learning rate suits every layer.
+    gain = float(IMAGENET_DEVIATION.mean())
+    stem.weight *= (gain / IMAGENET_DEVIATION).view(1, 3, 1, 1, 1)
+    norm.running_mean *= gain
+    norm.running_mean += stem.weight.sum((2, 3, 4)).double() @ (IMAGENET_MEAN - mean)
+    norm.running_var *= gain**2
+    norm.eps *= gain**2

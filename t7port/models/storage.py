@@ -1,0 +1,49 @@
+"""Networks in files: Torch7's and the port's own."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from t7port.errors import InputError
+from t7port.files import PathLike
+from t7port.models.checkpoint_file import State, is_checkpoint, read_checkpoint
+from t7port.models.surgery import with_log_softmax
+from t7port.models.t7_network import t7_of_tree, tree_of_t7
+from t7port.models.tree import Tree, from_tree
+from t7port.torch7.t7_reader import load_t7
+from t7port.torch7.t7_writer import save_t7
+
+
+@dataclass
+class Saved:
+    """A network, and what its file says about it. A `.t7` says nothing."""
+
+    network: nn.Sequential
+    labels: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def read_saved(path: PathLike, state: State | None = None) -> Saved:
+    """`state` is the content of `path`, if that has been read already."""
+    if state is None and is_checkpoint(path):
+        state = read_checkpoint(path)
+    value = load_t7(path) if state is None else None
+    try:
+        if state is None:
+            return Saved(from_tree(tree_of_t7(value)).eval())
+        return Saved(
+            from_tree(state.get("network", {})).eval(), state.get("labels", []), state.get("options", {})
+        )
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def load_model(path: PathLike, dtype: torch.dtype = torch.float32) -> nn.Sequential:
+    """The network in a `.t7` file or checkpoint, in evaluation mode. It returns log-probabilities."""
+    return with_log_softmax(read_saved(path).network).to(dtype).eval()
+
+
+def write_t7(path: PathLike, tree: Tree, dtype: torch.dtype) -> None:
+    save_t7(path, t7_of_tree(tree, dtype))
