@@ -119,6 +119,8 @@ def scale_crop(
     """
     top, left, height, width = box
     if min(top, left, frame.shape[0] - top - height, frame.shape[1] - left - width) < 0:
-        raise ValueError(f"the box {box} is not inside a frame of {frame.shape[:2]}")  # the kernel cannot tell
+        raise ValueError(
+            f"the box {box} is not inside a frame of {frame.shape[:2]}"
+        )  # the kernel cannot tell
     pixels = np.ascontiguousarray(frame).view(np.uint32).reshape(frame.shape[:2])
     _scale_crop(pixels, box, mirror, taps(width, clip.shape[3]), taps(height, clip.shape[2]), mean, clip, t)

@@ -71,7 +71,12 @@ class _Reader:
             return self.source.read_int() == 1
         if kind == values.FUNCTION:
             return self.function(None, depth)
-        if kind not in (values.TABLE, values.OBJECT, values.OLD_RECURSIVE_FUNCTION, values.RECURSIVE_FUNCTION):
+        if kind not in (
+            values.TABLE,
+            values.OBJECT,
+            values.OLD_RECURSIVE_FUNCTION,
+            values.RECURSIVE_FUNCTION,
+        ):
             raise Malformed(f"damaged, or not a Torch7 file: unknown kind of value {kind}")
         index = self.source.read_int()
         if index in self.seen:

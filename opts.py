@@ -1,0 +1,13 @@
+"""The Lua's `opts.parse`: a command line as checked options. The flags are in t7port/options.py."""
+
+from collections.abc import Sequence
+
+from t7port.arguments import Parser, add_flags
+from t7port.options import Options
+from t7port.settings import make_options, with_schedule
+
+
+def parse(arguments: Sequence[str] | None = None) -> Options:
+    parser = Parser()
+    add_flags(parser)
+    return with_schedule(make_options(**vars(parser.parse_args(arguments))))

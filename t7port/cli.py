@@ -1,0 +1,72 @@
+"""The `t7port` command."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+import t7port
+from t7port.arguments import Parser
+from t7port.errors import Interrupted, T7portError
+
+# Each is a module of t7port.commands with `configure(parser)` and `run(**arguments)`.
+COMMANDS = {
+    "train": "train, validate and test a network (the same as python main.py)",
+    "demo": "draw a small set of videos and train on it",
+    "check": "look for trouble in a dataset before training",
+    "prepare": "turn videos into frame folders, which load much faster",
+    "predict": "label videos with a trained model",
+    "features": "write a model's penultimate layer for each clip",
+    "report": "make an HTML page of one or more runs",
+    "compare": "say whether two runs agree, and where they part",
+    "reproduce": "rerun a Lua result folder and compare",
+    "convert": "convert between .t7, checkpoints, safetensors, torch.export and ONNX",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in COMMANDS:
+        return run_command(name, rest, f"t7port {name}")
+    if name == "--version":
+        print(t7port.__version__)
+        return 0
+    listing = "".join(f"  {command:<10} {text}\n" for command, text in COMMANDS.items())
+    usage = f"usage: t7port COMMAND [--help]\n\n{listing}"
+    if name in ("-h", "--help"):
+        print(usage, end="")
+        return 0
+    print(f"error: unknown command {name!r}\n{usage}", end="", file=sys.stderr)
+    return 2
+
+
+def run_command(name: str, arguments: Sequence[str], prog: str) -> int:
+    command = import_module(f"t7port.commands.{name}")
+    parser = Parser(prog=prog, description=command.__doc__)
+    command.configure(parser)
+    values = vars(parser.parse_args(arguments))
+    return exit_status(lambda: command.run(**values))
+
+
+def exit_status(work: Callable[[], int | None]) -> int:
+    """Do `work`, turning what the user can mend into one line."""
+    try:
+        return work() or 0
+    except KeyboardInterrupt as stop:
+        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except T7portError as error:
+        message = str(error)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            s in str(error) for s in ("out of memory", "allocate memory")
+        ):
+            raise
+        message = "out of memory; try a smaller --batch_size, with --accumulate to make up for it"
+    print(f"error: {message}", file=sys.stderr)
+    return 1

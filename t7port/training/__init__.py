@@ -1,0 +1,1 @@
+"""A run: the loop, validation, the test, schedules, checkpoints and ranks."""

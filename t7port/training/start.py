@@ -1,0 +1,281 @@
+"""Where a run starts from: new weights, a premodel, another run, or its own checkpoint."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from t7port.console import say
+from t7port.data.crops import MEAN
+from t7port.errors import InputError
+from t7port.models import surgery
+from t7port.models.c3d import c3d
+from t7port.models.checkpoint_file import Damaged, State, is_checkpoint, read_checkpoint
+from t7port.models.inflate import depth_of, inflate, read_2d
+from t7port.models.initial import draw_weights, redraw_as_he
+from t7port.models.resnet import resnet
+from t7port.models.storage import Saved, read_saved
+from t7port.models.tree import to_tree
+from t7port.options import Options
+from t7port.settings import FLAGS, ROOTED, is_lua_record, to_record
+from t7port.torch7.random import Stream
+from t7port.training.progress import Progress
+from t7port.training.result_folder import Position, ResultFolder
+
+# Flags that describe a network. One that is loaded supplies those that the user left out.
+INHERITED = (
+    *("sample_size", "sample_duration", "frame_stride", "n_classes"),
+    *("model", "resnet_depth", "shortcut_type", "batch_norm", "global_pooling"),
+)
+
+
+@dataclass
+class Start:
+    options: Options  # with nothing left open
+    state: State  # as in a checkpoint
+    resumed: bool = False  # the same run goes on
+
+    @property
+    def progress(self) -> Progress:
+        return Progress.from_state(self.state["progress"])
+
+
+def dtype_of(options: Options) -> torch.dtype:
+    return torch.float64 if options.precision == "fp64" else torch.float32
+
+
+def choose_start(options: Options, labels: list[str]) -> Start:
+    folder = ResultFolder(options.result_path)
+    if options.no_train:
+        return _for_evaluation(options, labels, folder)
+    if folder.holds_run():
+        record = folder.record()
+        differences = _differences(options, record, len(labels))
+        explicit = "begin_epoch" in options.given
+        if not differences and not (explicit and record.get("begin_epoch") != options.begin_epoch):
+            if start := _resumed(options, labels, folder, record):
+                return start
+            if len(folder.rows("train.log")) > 1 and not explicit:
+                _refuse(folder, "a run without a sound checkpoint")
+        elif not explicit:
+            _refuse(folder, differences)
+    if options.begin_epoch > 1:
+        return _at_epoch(options, labels, folder)
+    if options.continue_from:
+        return _continued(options, labels)
+    return _fresh(options, labels)
+
+
+def _refuse(folder: ResultFolder, what: str) -> None:
+    raise InputError(
+        f"{folder.path} already holds {what}. Choose another --result_path, or say with --begin_epoch "
+        "where to go on; nothing was changed"
+    )
+
+
+def _differences(options: Options, record: dict[str, Any], n_labels: int) -> str:
+    """How the run in the folder differs from this one; '' if it is the same."""
+    if not record:
+        return "a run without its opts.json"
+    ours = to_record(replace(options, n_classes=options.n_classes or options.rules.n_classes(n_labels)))
+    loads = options.premodel_path or options.pretrained_2d or options.continue_from or options.begin_epoch > 1
+    found = []
+    for name, value in ours.items():
+        open_to_change = name == "scales" or (name in FLAGS and FLAGS[name].metadata["free"])
+        inherited = loads and name in INHERITED and name not in options.given
+        if open_to_change or inherited or name not in record or record[name] == value:
+            continue
+        if name in ROOTED and _below_root(record, name) == _below_root(ours, name):
+            continue
+        found.append(
+            f"{'the lr.lua schedule' if name == 'regimes' else '--' + name} was {record[name]!r}, now {value!r}"
+        )
+    listed = f" ({'; '.join(found)})" if found else ""
+    if is_lua_record(record):
+        return f"a run of the Lua program{listed}"
+    return listed and f"a different run{listed}"
+
+
+def _below_root(record: dict[str, Any], name: str) -> Any:
+    """A path as it was given, so that a run can move with its --root_path."""
+    path, root = record[name], record.get("root_path")
+    return os.path.relpath(path, root) if root and path and isinstance(path, str) else path
+
+
+def _newest_sound(folder: ResultFolder, earliest: Position, whole_epochs: bool) -> tuple[Path, State] | None:
+    for position, path in reversed(folder.checkpoints().items()):
+        if position >= earliest and not (whole_epochs and position.batches):
+            try:
+                return path, read_checkpoint(path)
+            except Damaged as error:
+                say(f"passing over {error}")
+    return None
+
+
+def _resumed(
+    options: Options, labels: list[str], folder: ResultFolder, record: dict[str, Any]
+) -> Start | None:
+    found = _newest_sound(folder, Position(options.begin_epoch), whole_epochs=False)
+    if found is None:
+        return None
+    start = _from_file(replace(options, begin_epoch=record.get("begin_epoch", 1)), labels, *found)
+    say(f"resuming after {start.progress.position}")
+    return replace(start, resumed=True)
+
+
+def _at_epoch(options: Options, labels: list[str], folder: ResultFolder) -> Start:
+    before = options.begin_epoch - 1
+    own, t7 = folder.checkpoint_path(Position(options.begin_epoch)), folder.path / f"model_{before}.t7"
+    state = None
+    if own.exists():
+        try:
+            state = read_checkpoint(own)
+        except Damaged as error:
+            if not t7.exists():
+                raise
+            say(f"passing over {error}")
+    elif not t7.exists():
+        raise InputError(
+            f"{t7}: no such file, nor {own}; --begin_epoch {options.begin_epoch} needs one of them"
+        )
+    start = _from_file(options, labels, own if state else t7, state, options.begin_epoch)
+    say(f"pretrained model at epoch {before} is loaded")
+    return start
+
+
+def _latest(options: Options, labels: list[str], folder: ResultFolder, whole_epochs: bool) -> Start | None:
+    if found := _newest_sound(folder, Position(), whole_epochs):
+        return _from_file(options, labels, *found)
+    if models := folder.t7_models():
+        return _from_file(options, labels, models[max(models)], None, max(models) + 1)
+    return None
+
+
+def _continued(options: Options, labels: list[str]) -> Start:
+    source = Path(options.continue_from)
+    if is_checkpoint(source):
+        start: Start | None = _from_file(options, labels, source, read_checkpoint(source))
+    else:
+        start = _latest(options, labels, ResultFolder(str(source)), whole_epochs=True)
+    if start is None:
+        raise InputError(
+            f"{source}: holds no checkpoint of a whole epoch and no model_N.t7 (--continue_from)"
+        )
+    position = start.progress.position
+    if position.batches:
+        raise InputError(
+            f"{source}: was saved in the middle of an epoch; --continue_from needs the end of one"
+        )
+    if position.epoch > options.n_epochs and not options.no_train:
+        raise InputError(f"{source}: is at {position} already; raise --n_epochs {options.n_epochs} to go on")
+    say(f"continuing {source} after {position}")
+    return start
+
+
+def _for_evaluation(options: Options, labels: list[str], folder: ResultFolder) -> Start:
+    if options.begin_epoch > 1:
+        return _at_epoch(options, labels, folder)
+    if options.premodel_path:
+        say("load pretrained model")
+        return _from_file(options, labels, Path(options.premodel_path), None, swap=options.bgr_premodel)
+    if options.continue_from:
+        return _continued(options, labels)
+    if start := _latest(options, labels, folder, whole_epochs=False):
+        say(f"evaluating the model after {start.progress.position}")
+        return start
+    say(f"there is no --premodel_path and no model in {folder.path}: evaluating untrained weights")
+    return _fresh(options, labels)
+
+
+def _inherit(options: Options, saved: Saved) -> Options:
+    names = [
+        name for name in INHERITED if name in saved.options and name not in (*options.given, "n_classes")
+    ]
+    values = {
+        name: str(saved.options[name]) if name == "sample_size" else saved.options[name] for name in names
+    }
+    return replace(options, **values)
+
+
+def _ready(saved: Saved, options: Options, path: Path | str, swap: bool) -> nn.Sequential:
+    try:
+        network = surgery.with_log_softmax(saved.network).to(dtype_of(options))
+        surgery.classifier_of(network)
+        if swap:
+            surgery.swap_red_and_blue(network)
+        surgery.fit_to_clips(network, options.clip_shape)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return network
+
+
+def _from_file(
+    options: Options, labels: list[str], path: Path, state: State | None, epoch: int = 1, swap: bool = False
+) -> Start:
+    """Go on with a saved network and its classifier. Without a run's `state`, the streams start afresh."""
+    saved = read_saved(path, state)
+    options = _inherit(options, saved)
+    network = _ready(saved, options, path, swap)
+    outputs = surgery.classifier_of(network).out_features
+    if outputs < len(labels):
+        raise InputError(f"{path}: has {outputs} outputs, too few for the {len(labels)} labels")
+    if saved.labels and (unknown := set(labels) - set(saved.labels)):
+        raise InputError(
+            f"{path}: was trained without the class {min(unknown)!r}; fine-tune it with --premodel_path"
+        )
+    if state is None or "progress" not in state:
+        state = {
+            "progress": Progress.starting(epoch, Stream(options.manual_seed), options.manual_seed).to_state()
+        }
+    state = {**state, "network": to_tree(network), "labels": saved.labels or labels}
+    return Start(replace(options, n_classes=outputs), state)
+
+
+def _fresh(options: Options, labels: list[str]) -> Start:
+    options = replace(options, n_classes=options.n_classes or options.rules.n_classes(len(labels)))
+    main = Stream(options.manual_seed)
+    if options.premodel_path:
+        say("load pretrained model")
+        saved = read_saved(options.premodel_path)
+        options = _inherit(options, saved)
+        network = _ready(saved, options, options.premodel_path, options.bgr_premodel)
+        surgery.replace_classifier(network, options.n_classes, main)
+    elif options.pretrained_2d:
+        options, network = _inflated(options, main)
+    else:
+        network = _drawn(options, main)
+    progress = Progress.starting(1, main, options.manual_seed)
+    return Start(options, {"network": to_tree(network), "labels": labels, "progress": progress.to_state()})
+
+
+def _drawn(options: Options, main: Stream) -> nn.Sequential:
+    shape = options.clip_shape
+    if options.model == "c3d":
+        network = c3d(
+            options.batch_norm, options.global_pooling, options.dropout_ratio, options.n_classes, shape
+        )
+    else:
+        network = resnet(options.resnet_depth, options.shortcut_type, options.n_classes, shape)
+    draw_weights(network.to(dtype_of(options)), main)
+    if options.model == "resnet":
+        nn.init.zeros_(surgery.classifier_of(network).bias)
+        if options.weight_init:
+            redraw_as_he(network, main)
+    return network
+
+
+def _inflated(options: Options, main: Stream) -> tuple[Options, nn.Sequential]:
+    weights = read_2d(options.pretrained_2d)
+    shape: dict[str, Any] = {"model": "resnet", "shortcut_type": "B"}
+    shape["resnet_depth"] = depth_of(weights, options.pretrained_2d)
+    for name, value in shape.items():
+        if name in options.given and getattr(options, name) != value:
+            raise InputError(f"{options.pretrained_2d}: needs --{name} {value}, not {getattr(options, name)}")
+    options = replace(options, **shape)
+    network = resnet(options.resnet_depth, "B", options.n_classes, options.clip_shape).to(dtype_of(options))
+    inflate(network, weights, options.pretrained_2d, torch.from_numpy(MEAN))
+    surgery.replace_classifier(network, options.n_classes, main)
+    return options, network
