@@ -27,9 +27,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Collection[str] = FLAGS) -
             settings["action"] = "store_true"
         else:
             choices = "|".join(str(choice) for choice in about.get("choices", ()) if choice != "")
-            placeholder = (
-                "PATH" if name.endswith(("_path", "_from")) else "N" if kind_of(name) is int else "X"
-            )
+            placeholder = "PATH" if name.endswith(("_path", "_from")) else "N" if kind_of(name) is int else "X"
             settings.update(type=kind_of(name), metavar=choices or placeholder)
             settings["help"] += f" (default: {default})" if default else ""
         if "bare" in about:

@@ -63,9 +63,7 @@ def exit_status(work: Callable[[], int | None]) -> int:
     except T7portError as error:
         message = str(error)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(
-            s in str(error) for s in ("out of memory", "allocate memory")
-        ):
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
             raise
         message = "out of memory; try a smaller --batch_size, with --accumulate to make up for it"
     print(f"error: {message}", file=sys.stderr)

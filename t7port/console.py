@@ -34,9 +34,7 @@ def print_line(text: str, stream: Any) -> None:
         print(text.encode(errors="backslashreplace").decode(), file=stream, flush=True)
 
 
-def progress(
-    title: str, total: int | None, unit: str, done: int = 0, items: Iterable[Any] | None = None
-) -> Any:
+def progress(title: str, total: int | None, unit: str, done: int = 0, items: Iterable[Any] | None = None) -> Any:
     """A bar with the time left. It shows only on a terminal."""
     hidden = not (_speaks() and sys.stderr.isatty())
     return tqdm(items, title, total, unit=unit, initial=done, leave=False, disable=hidden, dynamic_ncols=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -81,6 +82,33 @@ def write_text(path: PathLike, text: str) -> None:
 
 def write_json(path: PathLike, value: Any, indent: int | None = 1) -> None:
     write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Have a folder to oneself, cleared of half-written files. The system frees it however the process ends."""
+    from filelock import FileLock, Timeout  # here, to keep --help quick
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{folder}: another process is using this folder") from None
+    try:
+        for pattern in (f".*{PARTIAL}", f"*/.*{PARTIAL}"):
+            for leftover in folder.glob(pattern):
+                remove(leftover)
+        yield
+    finally:
+        lock.release()
 
 
 def spreadsheet_text(text: str) -> str:

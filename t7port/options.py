@@ -43,9 +43,7 @@ class Options:
     learning_rate: float = flag(1e-3, START, "where no schedule says otherwise", least=0)
     test_video: bool = flag(False, START, "score whole videos after training", free=True)
 
-    root_path: str = flag(
-        "", DATA, "joined before the video, annotation, premodel and result paths", free=True
-    )
+    root_path: str = flag("", DATA, "joined before the video, annotation, premodel and result paths", free=True)
     dataset: str = flag(
         "",
         DATA,
@@ -55,9 +53,7 @@ class Options:
     )
     split: int = flag(1, DATA, "which of UCF-101's or HMDB-51's splits", choices=(1, 2, 3))
     val_fraction: float = flag(0.2, DATA, "share held out when no subsets are given", least=0, below=1)
-    n_classes: int = flag(
-        0, DATA, "outputs (default: the number of labels; 200 with --legacy)", least=0, most=10**6
-    )
+    n_classes: int = flag(0, DATA, "outputs (default: the number of labels; 200 with --legacy)", least=0, most=10**6)
 
     sample_size: str = flag("112", CLIPS, "side of a clip in pixels, or HxW")
     sample_duration: int = flag(16, CLIPS, "frames in a clip", least=1, most=4096)
@@ -88,35 +84,23 @@ class Options:
         None, OPTIMISER, "of SGD (default: the momentum, as in Torch7; 0 with --nesterov)", least=0, most=1
     )
     nesterov: bool = flag(False, OPTIMISER, "Nesterov momentum")
-    lr_path: str = flag(
-        "", OPTIMISER, "an lr.lua schedule (default: RESULT_PATH/lr.lua, if it exists)", free=True
-    )
+    lr_path: str = flag("", OPTIMISER, "an lr.lua schedule (default: RESULT_PATH/lr.lua, if it exists)", free=True)
     lr_schedule: str = flag(
         "", OPTIMISER, "how the rate falls", choices=("", "cosine", "exponential", "step", "plateau")
     )
     warmup_epochs: float = flag(0.0, OPTIMISER, "raise the rate linearly over this many epochs", least=0)
-    lr_decay_rate: float = flag(
-        0.1, OPTIMISER, "factor of the exponential, step and plateau schedules", above=0
-    )
-    lr_decay_steps: int = flag(
-        10000, OPTIMISER, "exponential: batches in which the factor applies once", least=1
-    )
+    lr_decay_rate: float = flag(0.1, OPTIMISER, "factor of the exponential, step and plateau schedules", above=0)
+    lr_decay_steps: int = flag(10000, OPTIMISER, "exponential: batches in which the factor applies once", least=1)
     lr_step_epochs: int = flag(30, OPTIMISER, "step: epochs between falls", least=1)
-    lr_patience: int = flag(
-        10, OPTIMISER, "plateau: validations without a lower loss that are borne", least=0
-    )
+    lr_patience: int = flag(10, OPTIMISER, "plateau: validations without a lower loss that are borne", least=0)
     clip_grad: float = flag(0.0, OPTIMISER, "limit the gradient's norm to this", least=0)
     accumulate: int = flag(1, OPTIMISER, "batches per update", least=1)
     max_steps_per_epoch: int = flag(0, OPTIMISER, "end each epoch after this many batches", least=0)
 
-    ema: float = flag(
-        0.0, EXTRAS, "also keep an average of the weights, with this decay", least=0, below=1, bare=0.999
-    )
+    ema: float = flag(0.0, EXTRAS, "also keep an average of the weights, with this decay", least=0, below=1, bare=0.999)
     mixup: float = flag(0.0, EXTRAS, "blend pairs of clips, in shares from Beta(X, X)", least=0)
     cutmix: float = flag(0.0, EXTRAS, "swap a box between pairs of clips, its area from Beta(X, X)", least=0)
-    label_smoothing: float = flag(
-        0.0, EXTRAS, "share of each target spread over all classes", least=0, below=1
-    )
+    label_smoothing: float = flag(0.0, EXTRAS, "share of each target spread over all classes", least=0, below=1)
     class_weights: str = flag("", EXTRAS, "'balanced', or a weight for each class: 1,2.5,1", bare="balanced")
 
     no_train: bool = flag(False, TEST, "only evaluate", free=True)
@@ -124,42 +108,28 @@ class Options:
     n_val_samples: int = flag(3, TEST, "validation clips per video", least=1)
     val_every: int = flag(1, TEST, "validate every N epochs, and after the last", free=True, least=1)
     test_subset: str = flag("val", TEST, "what --test_video scores", free=True, choices=("val", "test"))
-    test_batch_size: int = flag(
-        0, TEST, "for validation and test (default: --batch_size)", free=True, least=0
-    )
+    test_batch_size: int = flag(0, TEST, "for validation and test (default: --batch_size)", free=True, least=0)
     test_crops: int = flag(1, TEST, "views of each test clip", free=True, choices=(1, 3, 10))
-    test_stride: int = flag(
-        0, TEST, "frames between test clips (default: a clip's length)", free=True, least=0
-    )
+    test_stride: int = flag(0, TEST, "frames between test clips (default: a clip's length)", free=True, least=0)
 
     legacy: bool = flag(False, RUN, "repeat the Lua's miscounts too")
     precision: str = flag("fp32", RUN, "fp64 matches the Lua on a CPU", choices=("fp32", "fp64"))
     manual_seed: int = flag(0, RUN, "seeds weights, order and crops")
-    begin_epoch: int = flag(
-        1, RUN, "go on from the result folder's model of the epoch before", free=True, least=1
-    )
+    begin_epoch: int = flag(1, RUN, "go on from the result folder's model of the epoch before", free=True, least=1)
     continue_from: str = flag("", RUN, "start from the state of another result folder or checkpoint")
     checkpoint: int = flag(10, RUN, "write model_N.t7 every N epochs, and after the last", free=True, least=1)
     keep_checkpoints: int = flag(5, RUN, "resumable checkpoints to keep", free=True, least=1)
-    checkpoint_minutes: float = flag(
-        30.0, RUN, "also save in the middle of an epoch this often", True, above=0
-    )
+    checkpoint_minutes: float = flag(30.0, RUN, "also save in the middle of an epoch this often", True, above=0)
     save_initial_checkpoint: bool = flag(False, RUN, "keep the state before the first step", free=True)
 
-    n_threads: int = flag(
-        4, MACHINE, "loader processes; 0 loads in the main one", free=True, least=0, most=1024
-    )
-    job_timeout: float = flag(
-        60.0, MACHINE, "seconds without progress before a loader is replaced", True, above=0
-    )
+    n_threads: int = flag(4, MACHINE, "loader processes; 0 loads in the main one", free=True, least=0, most=1024)
+    job_timeout: float = flag(60.0, MACHINE, "seconds without progress before a loader is replaced", True, above=0)
     start_method: str = flag("", MACHINE, "how loaders start", free=True, choices=("", "fork", "spawn"))
     no_cuda: bool = flag(False, MACHINE, "use the CPU", free=True)
     gpu_id: int = flag(1, MACHINE, "the first GPU, counting from 1", free=True, least=1)
     n_gpus: int = flag(2, MACHINE, "use at most this many GPUs", free=True, least=1, alias="--n_gpu")
     gpu_ids: str = flag("", MACHINE, "the GPUs to use, counting from 1: 1,3", free=True)
-    backend: str = flag(
-        "", MACHINE, "between ranks (default: by device)", free=True, choices=("", "nccl", "gloo")
-    )
+    backend: str = flag("", MACHINE, "between ranks (default: by device)", free=True, choices=("", "nccl", "gloo"))
     sync_bn: bool = flag(False, MACHINE, "batch norm over the whole batch, not each rank's part")
     model_parallel: bool = flag(False, MACHINE, "shard the model over the ranks (FSDP)", free=True)
     amp: str = flag(
@@ -173,9 +143,7 @@ class Options:
 
     print_freq: int = flag(1, WATCH, "print every Nth batch", free=True, least=1)
     tensorboard: bool = flag(False, WATCH, "write the meters for TensorBoard too", free=True)
-    preview_every: int = flag(
-        0, WATCH, "draw validation clips with their labels every N epochs", True, least=0
-    )
+    preview_every: int = flag(0, WATCH, "draw validation clips with their labels every N epochs", True, least=0)
     prof: int = flag(0, WATCH, "write a profiler trace of N steps", free=True, least=0)
     debug: bool = flag(False, WATCH, "a few steps of every phase, in one process, in RESULT_PATH/debug")
 

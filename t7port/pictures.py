@@ -62,11 +62,7 @@ def write_moving_sheet(path: PathLike, clips: list[tuple[Pictures, str, Colour]]
     """An MP4 in which the clips play side by side."""
     with video_writer(path, 8) as write:
         for t in range(len(clips[0][0])):
-            write(
-                np.asarray(
-                    _grid([_strip([clip[t]], text, colour, 3 * CELL) for clip, text, colour in clips], 3)
-                )
-            )
+            write(np.asarray(_grid([_strip([clip[t]], text, colour, 3 * CELL) for clip, text, colour in clips], 3)))
 
 
 def with_caption(frame: Pictures, caption: str) -> Pictures:
@@ -83,9 +79,7 @@ def video_writer(path: PathLike, fps: float) -> Iterator[Callable[..., None]]:
     """Gives `write(frame, seconds=None)`, which adds an RGB frame to an H.264 file."""
     tick = Fraction(1, 90_000)
     with replacing(path) as file, av.open(file, "w", "mp4") as container:
-        stream = container.add_stream(
-            "libx264", Fraction(fps).limit_denominator(1001), {"preset": "veryfast"}
-        )
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), {"preset": "veryfast"})
         stream.codec_context.time_base = tick
         stamps = [0, -1]  # frames written, and the last timestamp
 

@@ -22,6 +22,11 @@ LIMITS = {
     "above": (operator.gt, "above"),
     "below": (operator.lt, "below"),
 }
+# Flags that describe a network. One that is loaded supplies those that the user left out.
+INHERITED = (
+    *("sample_size", "sample_duration", "frame_stride", "n_classes"),
+    *("model", "resnet_depth", "shortcut_type", "batch_norm", "global_pooling"),
+)
 MAX_SIDE = 4096
 DEBUG_STEPS = 3
 
@@ -68,6 +73,12 @@ def with_schedule(options: Options) -> Options:
     return replace(options, lr_path=os.path.abspath(path), regimes=regimes)
 
 
+def inherit(options: Options, saved: dict[str, Any]) -> Options:
+    """Take the network's shape from the options stored with it. The number of outputs is its own affair."""
+    names = [name for name in INHERITED if name in saved and name not in (*options.given, "n_classes")]
+    return replace(options, **{name: _checked(name, saved[name]) for name in names})
+
+
 def for_debugging(options: Options) -> Options:
     return replace(
         options,
@@ -100,9 +111,7 @@ def to_record(options: Options) -> dict[str, Any]:
 def read_record(path: PathLike) -> dict[str, Any]:
     """An `opts.json` of the port or of the Lua, in which a path that was not given is ''."""
     # The Lua escapes apostrophes, which JSON forbids.
-    text = re.sub(
-        r"\\(.)", lambda escape: "'" if escape[1] == "'" else escape[0], read_text(path, 16 * MEGABYTE)
-    )
+    text = re.sub(r"\\(.)", lambda escape: "'" if escape[1] == "'" else escape[0], read_text(path, 16 * MEGABYTE))
     record = parse_json(text, path)
     if not isinstance(record, dict):
         raise InputError(f"{path}: expected a JSON object of options")
@@ -125,9 +134,7 @@ def _sagemaker_defaults() -> dict[str, Any]:
         "SM_MODEL_DIR": "result_path",
         "SM_OUTPUT_DATA_DIR": "result_path",
     }
-    defaults: dict[str, Any] = {
-        flag: os.environ[name] for name, flag in flags.items() if os.environ.get(name)
-    }
+    defaults: dict[str, Any] = {flag: os.environ[name] for name, flag in flags.items() if os.environ.get(name)}
     gpus = os.environ.get("SM_NUM_GPUS", "")
     if gpus.isdigit():
         defaults.update(n_gpus=max(int(gpus), 1), no_cuda=int(gpus) == 0)

@@ -63,9 +63,7 @@ class ClipLoader:
         if self.subset == VALIDATION:
             clips = validation_clips(self._samples, options)
         else:
-            clips = (
-                c for video in self.dataset.videos[self.subset] for c in scoring_clips(video.scored, options)
-            )
+            clips = (c for video in self.dataset.videos[self.subset] for c in scoring_clips(video.scored, options))
         return batched(clips, options.test_batch_size or options.batch_size)
 
     def __iter__(self) -> Iterator[tuple["Tensor", "Tensor"]]:

@@ -37,9 +37,7 @@ def start_loaders(options: Options) -> TaskQueue:
     """Start the workers. Do so early: what the parent has loaded by then is in each forked copy."""
     clip = np.empty((3, 1, 1, 1), precision_of(options))
     Crop().apply(np.zeros((1, 1, 4), np.uint8), clip, 0)  # compile the kernel once, not in every worker
-    return TaskQueue(
-        options.n_threads, timeout=options.job_timeout, start_method=options.start_method or None
-    )
+    return TaskQueue(options.n_threads, timeout=options.job_timeout, start_method=options.start_method or None)
 
 
 def batch_job(plans: list[ClipPlan], options: Options) -> Callable[[], Batch]:

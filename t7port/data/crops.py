@@ -40,9 +40,7 @@ class Crop(NamedTuple):
 
     def apply(self, frame: Frame, clip: NDArray[np.floating], t: int) -> None:
         """Write this crop of `frame` into step `t` of a 3 x T x H x W clip."""
-        scale_crop(
-            frame, self.box(frame.shape[0], frame.shape[1], *clip.shape[2:]), self.mirror, MEAN, clip, t
-        )
+        scale_crop(frame, self.box(frame.shape[0], frame.shape[1], *clip.shape[2:]), self.mirror, MEAN, clip, t)
 
 
 def views(count: int) -> list[Crop]:

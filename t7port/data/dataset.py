@@ -88,9 +88,7 @@ class Dataset:
 
     def fingerprint(self) -> int:
         """Differs if the training samples do."""
-        described = (
-            (v.entry.key, s.first, s.last, s.label) for v in self.videos.get(TRAINING, ()) for s in v.samples
-        )
+        described = ((v.entry.key, s.first, s.last, s.label) for v in self.videos.get(TRAINING, ()) for s in v.samples)
         return zlib.crc32(ascii(list(described)).encode())
 
     def relabel(self, labels: list[str]) -> None:
@@ -99,9 +97,7 @@ class Dataset:
         new = {NO_LABEL: NO_LABEL, **{old: numbers[name] for old, name in enumerate(self.labels)}}
         for videos in self.videos.values():
             for i, (key, entry, scored, samples) in enumerate(videos):
-                entry = entry._replace(
-                    spans=tuple(span._replace(label=new[span.label]) for span in entry.spans)
-                )
+                entry = entry._replace(spans=tuple(span._replace(label=new[span.label]) for span in entry.spans))
                 scored, *samples = (sample._replace(label=new[sample.label]) for sample in (scored, *samples))
                 videos[i] = Video(key, entry, scored, samples)
         self.labels = labels
@@ -135,20 +131,14 @@ def annotation_for(options: Options) -> Annotation:
     if not options.annotation_paths:
         return read_folders(options.video_path, options.result_path)
     annotation = read_annotation(options.annotation_paths, options.split, options.legacy)
-    if (
-        options.dataset
-        and annotation.layout in ("kinetics", "activitynet")
-        and annotation.layout != options.dataset
-    ):
+    if options.dataset and annotation.layout in ("kinetics", "activitynet") and annotation.layout != options.dataset:
         raise InputError(
             f"{options.annotation_paths[0]}: is in the {annotation.layout} format, not --dataset {options.dataset}"
         )
     return annotation
 
 
-def load_dataset(
-    options: Options, annotation: Annotation, subsets: Collection[str], queue: TaskQueue
-) -> Dataset:
+def load_dataset(options: Options, annotation: Annotation, subsets: Collection[str], queue: TaskQueue) -> Dataset:
     with without_collector():
         split = _chosen_split(annotation.entries, options)
         entries = split or annotation.entries
@@ -156,13 +146,9 @@ def load_dataset(
         chosen = replace(annotation, entries=split) if split else None
         dataset = Dataset(options.video_path, annotation.layout, annotation.labels, listed, chosen)
         dataset.videos = {subset: [] for subset in SUBSETS if subset in subsets}
-        entries = [
-            entries[i] for i in pairs_order([entry.key for entry in entries]) if entries[i].subset in subsets
-        ]
+        entries = [entries[i] for i in pairs_order([entry.key for entry in entries]) if entries[i].subset in subsets]
         # Where the Lua would have found nothing, it left the video out; looking further would shift its draws.
-        locator = Locator(
-            options.video_path, options.legacy and annotation.layout in ("kinetics", "activitynet")
-        )
+        locator = Locator(options.video_path, options.legacy and annotation.layout in ("kinetics", "activitynet"))
         paths = [locator.find(entry, _label_name(entry, annotation)) for entry in entries]
     scanned = scan(list(dict.fromkeys(filter(None, paths))), options.video_path, queue)
     with without_collector():
@@ -175,9 +161,7 @@ def load_dataset(
 
 
 def _label_name(entry: Entry, annotation: Annotation) -> str | None:
-    return (
-        annotation.labels[entry.spans[0].label] if entry.spans and entry.spans[0].label != NO_LABEL else None
-    )
+    return annotation.labels[entry.spans[0].label] if entry.spans and entry.spans[0].label != NO_LABEL else None
 
 
 def _chosen_split(entries: list[Entry], options: Options) -> list[Entry]:

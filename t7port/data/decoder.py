@@ -16,7 +16,9 @@ from t7port.data.worker import report_progress
 from t7port.errors import VideoError
 
 # Containers that hold their own media. Playlists (HLS, concat) would make FFmpeg open other files or URLs.
-CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,apng,rm,mxf,nut,dv,ivf,m4v,h264,hevc,obu,yuv4mpegpipe"
+CONTAINERS = (
+    "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,apng,rm,mxf,nut,dv,ivf,m4v,h264,hevc,obu,yuv4mpegpipe"
+)
 AUDIO_CONTAINERS = "mp3,wav,flac,aac"  # opened only to say that they hold no video
 SAFE = {"protocol_whitelist": "file", "format_whitelist": f"{CONTAINERS},{AUDIO_CONTAINERS}"}
 # Opening normally decodes a few frames to learn what these containers' headers already say.

@@ -30,6 +30,4 @@ class Failures:
                     file.write(left_out_table([LeftOut(error.path, subset, error.cause)], file.tell() == 0))
             if len(self.paths) > self.limit:
                 listed = f" They are listed in {self.file}." if self.file else ""
-                raise T7portError(
-                    f"stopped after {len(self.paths)} videos failed, the last being {error}.{listed}"
-                )
+                raise T7portError(f"stopped after {len(self.paths)} videos failed, the last being {error}.{listed}")

@@ -52,9 +52,7 @@ class FrameFolder(Source):
                 naming = None
         claimed, fps = map(self._side_number, SIDE_FILES)
         claimed_frames = None if claimed is None else int(claimed)
-        return VideoInfo(
-            self.path, len(self), fps or 0.0, 0, naming, () if naming else numbers, claimed_frames
-        )
+        return VideoInfo(self.path, len(self), fps or 0.0, 0, naming, () if naming else numbers, claimed_frames)
 
     def _side_number(self, name: str) -> float | None:
         """The number in an optional side file. One that holds no number is as good as absent."""
@@ -93,9 +91,7 @@ class FrameFolder(Source):
                 return simplejpeg.decode_jpeg(data, "RGBX", buffer=self._buffer)
             except (ValueError, KeyError) as error:
                 # Pillow reads unusual JPEGs and stray bytes, but would paint over missing data.
-                if re.search(
-                    "premature end|bad (Huffman|arithmetic)|instead of RST", str(error), re.IGNORECASE
-                ):
+                if re.search("premature end|bad (Huffman|arithmetic)|instead of RST", str(error), re.IGNORECASE):
                     raise
         with Image.open(io.BytesIO(data), formats=FORMATS) as picture:
             _check_size(picture.height, picture.width)

@@ -26,9 +26,7 @@ def scan(paths: list[str], root: str, queue: TaskQueue) -> dict[str, Scanned]:
         known = stored.get(path)
         if known and known[0] == _stamp(path):
             n_frames, fps, pixels, naming, numbers, claimed = known[1:]
-            results[path] = VideoInfo(
-                path, n_frames, fps, pixels, naming and Naming(*naming), numbers, claimed
-            )
+            results[path] = VideoInfo(path, n_frames, fps, pixels, naming and Naming(*naming), numbers, claimed)
         else:
             stamps[path] = _stamp(path)
     if not stamps:
@@ -37,9 +35,7 @@ def scan(paths: list[str], root: str, queue: TaskQueue) -> dict[str, Scanned]:
     def keep(described: dict[str, Scanned]) -> None:
         results.update(described)
         # Failures are not kept: mending a file's permissions does not change its stamp.
-        stored.update(
-            (path, [stamps[path], *v[1:]]) for path, v in described.items() if isinstance(v, VideoInfo)
-        )
+        stored.update((path, [stamps[path], *v[1:]]) for path, v in described.items() if isinstance(v, VideoInfo))
         bar.update(len(described))
 
     fresh = list(stamps)

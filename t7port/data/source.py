@@ -77,9 +77,7 @@ class Source(ABC):
         """`count` frames from `start`, as T x H x W x 3 RGB."""
         if start < 0 or count < 1 or start + count > len(self):
             raise IndexError(f"{self.path} has {len(self)} frames; cannot read {count} from frame {start}")
-        return np.stack(
-            [self._uniform(frame)[..., :3].copy() for frame in self.frames(range(start, start + count))]
-        )
+        return np.stack([self._uniform(frame)[..., :3].copy() for frame in self.frames(range(start, start + count))])
 
     def _uniform(self, frame: Frame) -> Frame:
         """`frame` at the size of the video's first."""

@@ -52,9 +52,7 @@ class _Worker:
         self.number, self.timeout = number, timeout
         self.connection, their_end = context.Pipe()
         with socket.socket(fileno=os.dup(self.connection.fileno())) as channel:
-            limit = struct.pack(
-                "ll", int(max(min(timeout, 1e6), 10)), 0
-            )  # a stopped worker must not block us
+            limit = struct.pack("ll", int(max(min(timeout, 1e6), 10)), 0)  # a stopped worker must not block us
             channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
             channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
         # The kernel's death signal follows the creating thread, so only the main one may ask for it.
@@ -160,8 +158,7 @@ class TaskQueue:
         self._workers: list[_Worker] = []
         self._retired: list[_Worker] = []  # replaced, but their slots may hold results
         self._finalizers = [
-            weakref.finalize(self, _close_all, workers, os.getpid())
-            for workers in (self._workers, self._retired)
+            weakref.finalize(self, _close_all, workers, os.getpid()) for workers in (self._workers, self._retired)
         ]
         self._workers.extend(self._start(number + 1) for number in range(n_workers))
         if n_workers == 0:

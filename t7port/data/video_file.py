@@ -84,9 +84,7 @@ class _Cursor:
         if self.can_skip:
             # Frames after `last` are kept: the next request may go on from here.
             position = self._position_of(self.number)
-            self.decoder.codec.skip_frame = (
-                "NONREF" if 0 <= position < last and position not in wanted else "DEFAULT"
-            )
+            self.decoder.codec.skip_frame = "NONREF" if 0 <= position < last and position not in wanted else "DEFAULT"
         self.decoded.extend(self.decoder.decode(packet, self.number))
         self.number += 1
 
@@ -138,9 +136,7 @@ class VideoFile(Source):
         return len(self.index.packets)
 
     def describe(self) -> VideoInfo:
-        return VideoInfo(
-            self.path, len(self), self.index.fps, self.index.display.height * self.index.display.width
-        )
+        return VideoInfo(self.path, len(self), self.index.fps, self.index.display.height * self.index.display.width)
 
     def is_current(self, video: VideoInfo) -> bool:
         return video.path == self.path and self.index is index_of(self.path)

@@ -122,18 +122,14 @@ def _from_decoding(path: str) -> VideoIndex:
                 note(decoder.decode(packet, len(rows) - 1))
             note(decoder.decode(None))
         except av.FFmpegError as error:
-            raise VideoError(
-                path, f"damaged or cut short after frame {len(frames)} ({error.strerror})"
-            ) from None
+            raise VideoError(path, f"damaged or cut short after frame {len(frames)} ({error.strerror})") from None
         if not frames:
             raise VideoError(path, "has no frame that can be decoded")
         packets, checksums = np.array(frames, np.int64).T
         return _assemble(decoder, displays[0], np.array(rows, np.int64), packets, checksums)
 
 
-def _assemble(
-    decoder: Decoder, display: Display, facts: Integers, packets: Integers, sums: Integers
-) -> VideoIndex:
+def _assemble(decoder: Decoder, display: Display, facts: Integers, packets: Integers, sums: Integers) -> VideoIndex:
     own = facts[packets]
     # Where a container numbers packets in file order, sorting puts the times back in display order.
     stamps = next((own[:, column] for column in (PTS, DTS) if own[:, column].min() != UNKNOWN), None)

@@ -67,9 +67,7 @@ def read_checkpoint(path: PathLike) -> State:
             raise InputError(f"{path}: one shard of a checkpoint; give the folder that holds it")
         return state
     first = _read_file(Path(path, "shard_0.pt"))
-    state = _joined(
-        [first, *(_read_file(Path(path, f"shard_{rank}.pt")) for rank in range(1, first["shards"]))]
-    )
+    state = _joined([first, *(_read_file(Path(path, f"shard_{rank}.pt")) for rank in range(1, first["shards"]))])
     del state["shards"]
     return state
 
@@ -92,9 +90,7 @@ def _read_file(path: Path) -> State:
                 raise zipfile.BadZipFile(f"wrong checksum of {entry}")
         state = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise InputError(
-            f"{path}: not a t7port checkpoint: it holds code or objects, which are never loaded"
-        ) from None
+        raise InputError(f"{path}: not a t7port checkpoint: it holds code or objects, which are never loaded") from None
     except PermissionError:
         raise
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError, KeyError) as error:
@@ -102,7 +98,5 @@ def _read_file(path: Path) -> State:
     if not isinstance(state, dict) or state.get("format") != FORMAT:
         raise InputError(f"{path}: not a t7port checkpoint")
     if state.get("version") != VERSION:
-        raise InputError(
-            f"{path}: checkpoint format {state.get('version')} needs a newer t7port than this one"
-        )
+        raise InputError(f"{path}: checkpoint format {state.get('version')} needs a newer t7port than this one")
     return state

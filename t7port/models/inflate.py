@@ -27,21 +27,15 @@ def read_2d(name: str) -> Weights:
             or name.startswith(("/", "."))
             or name.endswith((".safetensors", ".pt", ".pth", ".bin"))
         ):
-            raise InputError(
-                f"{name}: no such file, nor a hub name like timm/resnet18.a1_in1k (--pretrained_2d)"
-            )
+            raise InputError(f"{name}: no such file, nor a hub name like timm/resnet18.a1_in1k (--pretrained_2d)")
         from huggingface_hub import hf_hub_download
 
         try:
             path = hf_hub_download(name, "model.safetensors")
         except Exception as error:  # the hub's client has many kinds, and all mean the same here
-            raise InputError(
-                f"{name}: could not be downloaded: {str(error).strip().splitlines()[0]}"
-            ) from None
+            raise InputError(f"{name}: could not be downloaded: {str(error).strip().splitlines()[0]}") from None
     try:
-        weights = (
-            load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
-        )
+        weights = load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
         raise InputError(f"{name}: neither safetensors nor a PyTorch file of plain weights") from None
     if not isinstance(weights, dict) or "layer1.0.conv1.weight" not in weights:
@@ -50,9 +44,7 @@ def read_2d(name: str) -> Weights:
 
 
 def depth_of(weights: Weights, name: str) -> int:
-    blocks = tuple(
-        sum(f"layer{stage}.{i}.conv1.weight" in weights for i in range(100)) for stage in (1, 2, 3, 4)
-    )
+    blocks = tuple(sum(f"layer{stage}.{i}.conv1.weight" in weights for i in range(100)) for stage in (1, 2, 3, 4))
     for depth, counts in BLOCKS.items():
         if counts == blocks and (depth >= 50) == ("layer1.0.conv3.weight" in weights):
             return depth
@@ -87,9 +79,7 @@ def inflate(network: nn.Sequential, weights: Weights, name: str, mean: Tensor) -
             else:
                 layer.load_state_dict({key: weights[f"{prefix}.{key}"] for key in layer.state_dict()})
     except (KeyError, RuntimeError, ValueError):
-        raise InputError(
-            f"{name}: not a plain ResNet (wide, grouped and deep-stem variants do not fit)"
-        ) from None
+        raise InputError(f"{name}: not a plain ResNet (wide, grouped and deep-stem variants do not fit)") from None
     stem, norm = layers[:2]
     assert isinstance(stem, Conv) and isinstance(norm, BatchNorm)
     # The other scale of the pixels goes into the batch norm, so the stem's weights keep the usual size

@@ -35,9 +35,7 @@ def resnet(depth: int, shortcut: str, n_classes: int, clip_shape: tuple[int, int
             stride = 2 if i == 0 and width > 64 else 1
             body = (_bottleneck if depth >= 50 else _basic)(channels, width, stride)
             outputs = width * 4 if depth >= 50 else width
-            stage.append(
-                nn.Sequential(Sum([body, _shortcut(shortcut, channels, outputs, stride)]), nn.ReLU(True))
-            )
+            stage.append(nn.Sequential(Sum([body, _shortcut(shortcut, channels, outputs, stride)]), nn.ReLU(True)))
             channels = outputs
         network.append(stage)
     _, frames, height, width = output_shape(network, (3, *clip_shape))

@@ -8,10 +8,11 @@ from torch import nn
 
 from t7port.errors import InputError
 from t7port.files import PathLike
+from t7port.models import surgery
 from t7port.models.checkpoint_file import State, is_checkpoint, read_checkpoint
-from t7port.models.surgery import with_log_softmax
 from t7port.models.t7_network import t7_of_tree, tree_of_t7
 from t7port.models.tree import Tree, from_tree
+from t7port.options import Options
 from t7port.torch7.t7_reader import load_t7
 from t7port.torch7.t7_writer import save_t7
 
@@ -24,6 +25,22 @@ class Saved:
     labels: list[str] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
 
+    def ready_for(self, options: Options, path: PathLike, swap_channels: bool = False) -> nn.Sequential:
+        """The network, checked and adapted to give log-probabilities for the clips that `options` describe."""
+        try:
+            network = surgery.with_log_softmax(self.network).to(dtype_of(options))
+            surgery.classifier_of(network)
+            if swap_channels:
+                surgery.swap_red_and_blue(network)
+            surgery.fit_to_clips(network, options.clip_shape)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        return network
+
+
+def dtype_of(options: Options) -> torch.dtype:
+    return torch.float64 if options.precision == "fp64" else torch.float32
+
 
 def read_saved(path: PathLike, state: State | None = None) -> Saved:
     """`state` is the content of `path`, if that has been read already."""
@@ -33,16 +50,14 @@ def read_saved(path: PathLike, state: State | None = None) -> Saved:
     try:
         if state is None:
             return Saved(from_tree(tree_of_t7(value)).eval())
-        return Saved(
-            from_tree(state.get("network", {})).eval(), state.get("labels", []), state.get("options", {})
-        )
+        return Saved(from_tree(state.get("network", {})).eval(), state.get("labels", []), state.get("options", {}))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def load_model(path: PathLike, dtype: torch.dtype = torch.float32) -> nn.Sequential:
     """The network in a `.t7` file or checkpoint, in evaluation mode. It returns log-probabilities."""
-    return with_log_softmax(read_saved(path).network).to(dtype).eval()
+    return surgery.with_log_softmax(read_saved(path).network).to(dtype).eval()
 
 
 def write_t7(path: PathLike, tree: Tree, dtype: torch.dtype) -> None:

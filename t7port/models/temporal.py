@@ -111,9 +111,7 @@ def mix_kernel(weight: Tensor, recipe: Recipe) -> list[Tensor]:
     """The 2D kernel of each product."""
     slices = weight.permute(2, 0, 3, 4, 1)
     if recipe.taps:
-        kernels = {
-            tap: slices[tap].to(recipe.slices.dtype).contiguous() for tap in {tap for _, tap in recipe.taps}
-        }
+        kernels = {tap: slices[tap].to(recipe.slices.dtype).contiguous() for tap in {tap for _, tap in recipe.taps}}
         return [kernels[tap].permute(0, 3, 1, 2) for _, tap in recipe.taps]
     mixed = recipe.slices @ slices.to(recipe.slices.dtype).reshape(len(slices), -1)
     return list(mixed.view(-1, *slices.shape[1:]).permute(0, 1, 4, 2, 3))
@@ -131,9 +129,7 @@ def convolve(
 ) -> Tensor:
     """The forward pass. `stride` and `padding` are those of height and width."""
     in_shape = x.shape[1], *x.shape[3:]
-    sides = (
-        (n + 2 * p - k) // s + 1 for n, k, s, p in zip(x.shape[3:], kernels[0].shape[2:], stride, padding)
-    )
+    sides = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(x.shape[3:], kernels[0].shape[2:], stride, padding))
     out_shape = len(kernels[0]), *sides
     biases = [None if bias is None or not share else (bias * share).to(x.dtype) for share in recipe.bias]
     inputs = _by_time(x)
@@ -179,9 +175,7 @@ class Convolution(torch.autograd.Function):
                 )
                 to_mixed.append(parts[0])
                 if for_weight:
-                    to_kernels[j] = (
-                        parts[1].to(weight.dtype) if to_kernels[j] is None else to_kernels[j].add_(parts[1])
-                    )
+                    to_kernels[j] = parts[1].to(weight.dtype) if to_kernels[j] is None else to_kernels[j].add_(parts[1])
                 if wanted[2]:
                     to_bias.add_(parts[2], alpha=recipe.bias[j])
             if to_input is not None:

@@ -157,9 +157,7 @@ def _layer(name: str, tree: Tree) -> nn.Module:
         if "running_var" not in tree:  # older versions kept 1 / sqrt(variance + eps)
             tree = {**tree, "running_var": (tree["running_std"].pow(-2) - eps).clamp(min=0)}
         channels = tree["running_mean"].numel()
-        return _filled(
-            BatchNorm(channels, name != "BatchNormalization", eps, momentum, "weight" in tree), tree
-        )
+        return _filled(BatchNorm(channels, name != "BatchNormalization", eps, momentum, "weight" in tree), tree)
     if name == "ReLU" or (name == "Threshold" and tree["threshold"] == tree["val"] == 0):
         return nn.ReLU(bool(tree.get("inplace")))
     if name == "Dropout":

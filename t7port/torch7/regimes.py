@@ -82,9 +82,7 @@ class _Parser:
         if self.token != "}":
             self.unexpected("',' or '}'")
         if len(row) != 4:
-            self.fail(
-                f"a row is {{first epoch, last epoch, learning rate, weight decay}}, not {len(row)} values"
-            )
+            self.fail(f"a row is {{first epoch, last epoch, learning rate, weight decay}}, not {len(row)} values")
         if max(row[2:]) >= 1e300:
             self.fail("the learning rate and weight decay must be finite")
         self.advance()

@@ -74,9 +74,7 @@ def resample(source: Any, unit: np.float32, how: Taps, out: Any) -> None:
 
 
 @kernel()
-def _scale_crop(
-    pixels: Any, box: Any, mirror: bool, across: Taps, down: Taps, mean: Any, out: Any, t: int
-) -> None:
+def _scale_crop(pixels: Any, box: Any, mirror: bool, across: Taps, down: Taps, mean: Any, out: Any, t: int) -> None:
     top, left, height, width = box
     out_height, out_width = out.shape[2:]
     columns = np.empty((width, height), np.uint32)
@@ -119,8 +117,6 @@ def scale_crop(
     """
     top, left, height, width = box
     if min(top, left, frame.shape[0] - top - height, frame.shape[1] - left - width) < 0:
-        raise ValueError(
-            f"the box {box} is not inside a frame of {frame.shape[:2]}"
-        )  # the kernel cannot tell
+        raise ValueError(f"the box {box} is not inside a frame of {frame.shape[:2]}")  # the kernel cannot tell
     pixels = np.ascontiguousarray(frame).view(np.uint32).reshape(frame.shape[:2])
     _scale_crop(pixels, box, mirror, taps(width, clip.shape[3]), taps(height, clip.shape[2]), mean, clip, t)

@@ -109,9 +109,7 @@ def joined(options: Options) -> Iterator[Ranks]:
         return
     dist.init_process_group(options.backend or ("nccl" if gpus else "gloo"), timeout=PATIENCE)
     try:
-        yield Ranks(
-            device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=PATIENCE)
-        )
+        yield Ranks(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=PATIENCE))
     except RuntimeError as error:
         if any(words in str(error) for words in ("Connection closed", "Connection reset", "Broken pipe")):
             raise T7portError("another rank has stopped; the same command resumes the run") from None

@@ -43,9 +43,7 @@ def queue_clips(
 
     def evaluate_batch(numbers: range, batch: Batch) -> None:
         inputs, own = context.hardware.put(batch.inputs), context.ranks.share(numbers)
-        outputs = {
-            variant: context.hardware.evaluate(network, inputs) for variant, network in networks.items()
-        }
+        outputs = {variant: context.hardware.evaluate(network, inputs) for variant, network in networks.items()}
         roll = context.roll_call(batch, subset, ([own[i] for i in batch.kept], outputs))
         if roll.signal:
             raise Interrupted(roll.signal)

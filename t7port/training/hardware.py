@@ -31,15 +31,11 @@ def native_half_types(device: torch.device) -> list[torch.dtype]:
 class Hardware:
     def __init__(self, device: torch.device, amp: str = "") -> None:
         self.device, self.on_gpu = device, device.type == "cuda"
-        usable = [
-            dtype for dtype in native_half_types(device) if amp == "auto" or str(dtype) == f"torch.{amp}"
-        ]
+        usable = [dtype for dtype in native_half_types(device) if amp == "auto" or str(dtype) == f"torch.{amp}"]
         self.half = usable[0] if usable else None
         if amp and self.half is None:
             wanted = "bfloat16 or float16" if amp == "auto" else amp
-            notify(
-                f"--amp: this {'GPU' if self.on_gpu else 'CPU'} has no native {wanted}; staying in float32"
-            )
+            notify(f"--amp: this {'GPU' if self.on_gpu else 'CPU'} has no native {wanted}; staying in float32")
         if self.on_gpu:
             torch.backends.cudnn.benchmark = True
             self._copier = torch.cuda.Stream(device)
@@ -73,9 +69,7 @@ class Hardware:
     def peak_megabytes(self) -> float:
         if self.on_gpu:
             return torch.cuda.max_memory_allocated(self.device) / MEGABYTE
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            MEGABYTE if sys.platform == "darwin" else 1024
-        )
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (MEGABYTE if sys.platform == "darwin" else 1024)
 
 
 class Later:

@@ -61,9 +61,7 @@ def _check_classes(options: Options, annotation: Annotation) -> None:
     n_labels = len(annotation.labels)
     source = ", ".join(options.annotation_paths) or options.video_path
     if n_labels < 2 and not options.no_train:
-        raise InputError(
-            f"{source}: training needs at least two classes, and there is {n_labels}: {annotation.labels}"
-        )
+        raise InputError(f"{source}: training needs at least two classes, and there is {n_labels}: {annotation.labels}")
     keeps_classifier = options.no_train or options.begin_epoch > 1 or options.continue_from
     n_classes = options.n_classes or (n_labels if keeps_classifier else options.rules.n_classes(n_labels))
     if n_classes < n_labels:

@@ -37,9 +37,7 @@ def _laid_out_like(model: Any, values: Tensor) -> Tensor:
     if hasattr(model, "device_mesh"):
         from torch.distributed.tensor import distribute_tensor
 
-        return distribute_tensor(
-            values.to(model.dtype), model.device_mesh, model.placements, src_data_rank=None
-        )
+        return distribute_tensor(values.to(model.dtype), model.device_mesh, model.placements, src_data_rank=None)
     return torch.empty_like(model, requires_grad=False).copy_(values.detach())
 
 
@@ -84,9 +82,7 @@ class Learner:
             from torch.distributed.fsdp import fully_shard
 
             mesh = init_device_mesh(self.hardware.device.type, (self.ranks.count,))
-            stages = [
-                part for part in self.network if isinstance(part, nn.Sequential) and list(part.parameters())
-            ]
+            stages = [part for part in self.network if isinstance(part, nn.Sequential) and list(part.parameters())]
             for part in (*stages, self.network):
                 fully_shard(part, mesh=mesh, reshard_after_forward=True)
         elif self.ranks.count > 1:
@@ -101,11 +97,7 @@ class Learner:
         groups = [
             {"params": members}
             for started in (True, False)
-            if (
-                members := [
-                    p for p, slot in zip(parameters, slots) if p.requires_grad and bool(slot) == started
-                ]
-            )
+            if (members := [p for p, slot in zip(parameters, slots) if p.requires_grad and bool(slot) == started])
         ]
         fused = options.precision == "fp32" and not self.sharded
         optimiser: torch.optim.Optimizer
@@ -116,16 +108,12 @@ class Learner:
                 groups, 0.0, options.momentum, dampening, nesterov=options.nesterov, fused=fused
             )
         else:
-            optimiser = (torch.optim.Adam if options.optimizer == "adam" else torch.optim.AdamW)(
-                groups, fused=fused
-            )
+            optimiser = (torch.optim.Adam if options.optimizer == "adam" else torch.optim.AdamW)(groups, fused=fused)
         for parameter, slot in zip(parameters, slots):
             if slot and parameter.requires_grad:
                 counter_device = parameter.device if fused else "cpu"
                 optimiser.state[parameter] = {
-                    name: value.to(counter_device, copy=True)
-                    if name == "step"
-                    else _laid_out_like(parameter, value)
+                    name: value.to(counter_device, copy=True) if name == "step" else _laid_out_like(parameter, value)
                     for name, value in slot.items()
                 }
         return optimiser

@@ -37,15 +37,9 @@ class Training:
         self.context, self.options = context, context.options
         self.progress = Progress.from_state(state["progress"])
         self.samples = context.dataset.samples(TRAINING)
-        self.learner = Learner(
-            state, self.options, self.progress.position.epoch, context.hardware, context.ranks
-        )
-        weights = class_weights(
-            self.options, [sample.label for sample in self.samples], len(context.dataset.labels)
-        )
-        self.objective = Objective(
-            weights, self.options.label_smoothing, next(self.learner.network.parameters())
-        )
+        self.learner = Learner(state, self.options, self.progress.position.epoch, context.hardware, context.ranks)
+        weights = class_weights(self.options, [sample.label for sample in self.samples], len(context.dataset.labels))
+        self.objective = Objective(weights, self.options.label_smoothing, next(self.learner.network.parameters()))
         validates = not self.options.no_val and context.dataset.samples(VALIDATION)
         self.validation = Validation(context) if validates else None
         self.reporter, self.saver, self.profile = Reporter(context), Saver(context), Profile(context)
@@ -117,9 +111,7 @@ class Training:
                 with context.hardware.autocast():
                     outputs = learner.forward(inputs)
                 loss = self.objective.total(outputs, targets, mix) / (sum(weights) or 1)
-                learner.scaler.scale(
-                    loss * (ranks.count / group)
-                ).backward()  # the ranks' gradients are averaged
+                learner.scaler.scale(loss * (ranks.count / group)).backward()  # the ranks' gradients are averaged
                 clips_since_update += sum(counts)
                 updated = updates and clips_since_update > 0
                 norm = learner.update(learning_rate, weight_decay) if updated else loss.new_full((), math.nan)
@@ -128,14 +120,10 @@ class Training:
             self.progress.position = Position(epoch, index + 1)
             if sum(counts):
                 places = ranks_of(outputs, targets)
-                sums = ranks.add_up(
-                    torch.stack([loss.detach().double(), (places < 1).sum(), (places < 5).sum()])
-                )
+                sums = ranks.add_up(torch.stack([loss.detach().double(), (places < 1).sum(), (places < 5).sum()]))
                 numbers = Later(torch.cat([sums, norm.detach().view(1)]))
                 times = started - self.idle_since, time.perf_counter() - started
-                self.reporter.add(
-                    Step(self.progress.position, sum(counts), learning_rate, *times, updated, numbers)
-                )
+                self.reporter.add(Step(self.progress.position, sum(counts), learning_rate, *times, updated, numbers))
             self.idle_since = time.perf_counter()
 
         return train_batch
@@ -143,9 +131,7 @@ class Training:
     def _rates(self, plan: EpochPlan, back: int = 0) -> tuple[float, float]:
         """Of the next batch, or of the one `back` before it."""
         learning_rate, weight_decay = schedules.epoch_rates(self.options, self.progress)
-        return learning_rate * schedules.rate_factor(
-            self.options, self.progress, plan.n_batches, back
-        ), weight_decay
+        return learning_rate * schedules.rate_factor(self.options, self.progress, plan.n_batches, back), weight_decay
 
     def _draws_masks(self) -> bool:
         return bool(self.learner.dropouts) and not self.context.hardware.on_gpu
@@ -171,9 +157,7 @@ class Training:
         if n_trainable(self.options, progress.position.epoch) != self.learner.n_trainable:
             # Ranks and optimiser are bound to the parameters that learn, so start them again, as a resume would.
             state = self.learner.state()
-            self.learner = Learner(
-                state, self.options, progress.position.epoch, context.hardware, context.ranks
-            )
+            self.learner = Learner(state, self.options, progress.position.epoch, context.hardware, context.ranks)
         self.reporter.begin_epoch(progress.position, plan, progress.tally)
         self.idle_since = time.perf_counter()
 
@@ -183,9 +167,7 @@ class Training:
         self.reporter.end_training(self.progress.position.epoch, self._rates(plan, back=1)[0])
         self.learner.agree_on_statistics()
 
-    def _end_epoch(
-        self, plan: EpochPlan, loader: dict[str, Any], validation: Validation | None, last: bool
-    ) -> None:
+    def _end_epoch(self, plan: EpochPlan, loader: dict[str, Any], validation: Validation | None, last: bool) -> None:
         options, progress, epoch = self.options, self.progress, self.progress.position.epoch
         scores = validation.scores if validation else {}
         self.reporter.end_epoch(epoch, self._rates(plan, back=1)[0], scores)

@@ -45,9 +45,7 @@ def class_weights(options: Options, labels: list[int], n_labels: int) -> list[fl
         return None
     if options.class_weights == "balanced":
         counts = Counter(labels)
-        return [
-            len(labels) / len(counts) / counts[c] if c in counts else 0.0 for c in range(options.n_classes)
-        ]
+        return [len(labels) / len(counts) / counts[c] if c in counts else 0.0 for c in range(options.n_classes)]
     weights = number_list("class_weights", options.class_weights, float)
     if len(weights) not in (n_labels, options.n_classes):
         raise InputError(f"--class_weights has {len(weights)} values for {n_labels} classes")
@@ -59,9 +57,7 @@ class Objective:
 
     def __init__(self, weights: list[float] | None, smoothing: float, like: Tensor) -> None:
         self.host_weights, self.smoothing = weights, smoothing
-        self.weights = (
-            None if weights is None else torch.tensor(weights, dtype=like.dtype, device=like.device)
-        )
+        self.weights = None if weights is None else torch.tensor(weights, dtype=like.dtype, device=like.device)
 
     def weight(self, targets: list[int]) -> float:
         return len(targets) if self.host_weights is None else sum(self.host_weights[t] for t in targets)

@@ -165,9 +165,7 @@ class Reporter:
         tally = self.tally
         norm = ratio(tally.gradient_norms, tally.updates)
         meters = self._meters(tally.clips, tally.top1, tally.top5, norm, tally.waiting, tally.stepping)
-        validation = {
-            f"val{variant}_{name}": value for variant in scores for name, value in scores[variant].items()
-        }
+        validation = {f"val{variant}_{name}": value for variant in scores for name, value in scores[variant].items()}
         self.log(
             "metrics",
             {"epoch": epoch, **meters, **{n: validation.get(n, math.nan) for n in VALIDATION_METERS}},

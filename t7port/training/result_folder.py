@@ -3,17 +3,13 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
 from t7port.console import say
 from t7port.errors import InputError
-from t7port.files import PARTIAL, read_json_object, replacing
+from t7port.files import read_json_object, remove, replacing
 from t7port.settings import read_record
 
 EPOCH_LOGS = ("train.log", "val.log", "metrics.log")
@@ -32,33 +28,9 @@ class Position(NamedTuple):
         return f"batch {self.batches} of epoch {self.epoch}" if self.batches else f"epoch {self.epoch - 1}"
 
 
-def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
-
-
 class ResultFolder:
     def __init__(self, path: str) -> None:
         self.path = Path(path)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system releases the lock however the process ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"{self.path}: another process is using this result folder") from None
-        try:
-            for pattern in (f".*{PARTIAL}", f"*/.*{PARTIAL}"):
-                for leftover in self.path.glob(pattern):
-                    remove(leftover)
-            yield
-        finally:
-            lock.release()
 
     def record(self) -> dict[str, Any]:
         """The stored options; none if there are none."""
@@ -70,9 +42,7 @@ class ResultFolder:
 
     def holds_run(self) -> bool:
         logs = (self.path / name for name in ("train.log", "train_batch.log"))
-        return bool(
-            self.checkpoints() or self.t7_models() or any(log.exists() and log.stat().st_size for log in logs)
-        )
+        return bool(self.checkpoints() or self.t7_models() or any(log.exists() and log.stat().st_size for log in logs))
 
     def checkpoint_path(self, position: Position) -> Path:
         epoch, batches = position

@@ -8,12 +8,11 @@ import time
 from t7port.errors import T7portError
 from t7port.files import replacing, write_json
 from t7port.models.checkpoint_file import State, map_tensors, write_checkpoint, write_shards
-from t7port.models.storage import write_t7
+from t7port.models.storage import dtype_of, write_t7
 from t7port.settings import to_record
 from t7port.training.context import Context
 from t7port.training.learner import Learner, own_part
 from t7port.training.progress import Progress
-from t7port.training.start import dtype_of
 
 
 class Saver:
@@ -52,9 +51,7 @@ class Saver:
     def t7(self, learner: Learner, epoch: int) -> None:
         for variant, tree in learner.trees().items():
             if self.ranks.first:
-                write_t7(
-                    self.folder.path / f"model_{epoch}{variant}.t7", tree, dtype_of(self.context.options)
-                )
+                write_t7(self.folder.path / f"model_{epoch}{variant}.t7", tree, dtype_of(self.context.options))
 
     def best(self, learner: Learner, epoch: int, scores: dict[str, dict[str, float]]) -> bool:
         """Keep each network whose validation loss is its lowest yet. True if the plain one's is."""
@@ -62,9 +59,7 @@ class Saver:
         for variant, tree in learner.trees().items() if scores else ():
             loss = scores[variant]["loss"]
             if self.ranks.first and loss < self.folder.best(variant).get("loss", math.inf):
-                write_checkpoint(
-                    self.folder.path / f"model_best{variant}.pt", {"network": tree, **self.about}
-                )
+                write_checkpoint(self.folder.path / f"model_best{variant}.pt", {"network": tree, **self.about})
                 figures = {"epoch": epoch, "loss": loss, "acc": scores[variant]["top1"]}
                 write_json(self.folder.path / f"best{variant}.json", figures)
                 improved.append(variant)

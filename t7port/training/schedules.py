@@ -12,11 +12,7 @@ IMPROVEMENT = 1e-4  # a smaller relative fall of the loss is still a plateau
 def epoch_rates(options: Options, progress: Progress) -> tuple[float, float]:
     """Before warm-up and schedule. An epoch that no row of lr.lua covers keeps the rates of the one before."""
     epoch = progress.position.epoch
-    latest = (
-        math.floor(min(last, epoch))
-        for first, last, _, _ in options.regimes
-        if first <= min(last, epoch) // 1
-    )
+    latest = (math.floor(min(last, epoch)) for first, last, _, _ in options.regimes if first <= min(last, epoch) // 1)
     covered = max(latest, default=0)
     flags = options.learning_rate, options.weight_decay
     return rates_at(options.regimes, covered, flags) if covered >= progress.first_epoch else flags

@@ -11,7 +11,7 @@ from t7port.data.dataset import SPLIT_FILE, Dataset, left_out_table
 from t7port.data.failures import Failures
 from t7port.data.task_queue import TaskQueue
 from t7port.errors import InputError
-from t7port.files import write_json, write_text
+from t7port.files import locked_folder, write_json, write_text
 from t7port.models.tree import Tree
 from t7port.options import Options
 from t7port.settings import to_record
@@ -40,9 +40,9 @@ def run(options: Options, dataset: Dataset, queue: TaskQueue) -> None:
 
         def open_folder() -> Start:
             if options.debug and folder.record().get("debug"):
-                with folder.locked():
+                with locked_folder(folder.path):
                     shutil.rmtree(folder.path)
-            held.enter_context(folder.locked())
+            held.enter_context(locked_folder(folder.path))
             start = choose_start(options, dataset.labels)
             _write_beginning(start, dataset, folder)
             return start
@@ -52,9 +52,7 @@ def run(options: Options, dataset: Dataset, queue: TaskQueue) -> None:
         if start.state["labels"] != dataset.labels:
             dataset.relabel(start.state["labels"])
         failures = Failures(dataset, folder.path if ranks.first else None)
-        context = Context(
-            options, dataset, queue, folder, ranks, Hardware(ranks.device, options.amp), failures
-        )
+        context = Context(options, dataset, queue, folder, ranks, Hardware(ranks.device, options.amp), failures)
         _announce(context)
         trees = _evaluate(context, start) if options.no_train else _train(context, start)
         if options.test_video or (options.debug and dataset.videos.get(tested_subset(options))):
@@ -94,9 +92,7 @@ def _announce(context: Context) -> None:
         say("there are no validation videos, so nothing is validated")
     n_samples = len(context.dataset.samples(TRAINING))
     if not options.no_train and options.rules.n_batches(n_samples, options.batch_size) == 0:
-        say(
-            f"as in the Lua, {counted(n_samples, 'sample')} make no batch of {options.batch_size}: nothing is learnt"
-        )
+        say(f"as in the Lua, {counted(n_samples, 'sample')} make no batch of {options.batch_size}: nothing is learnt")
     say("run")
 
 
@@ -126,7 +122,5 @@ def _evaluate(context: Context, start: Start) -> dict[str, Tree]:
                 context.folder.path / ("val_eval.log" if context.folder.holds_run() else "val.log"),
                 COLUMNS["val"],
             )
-            log.add(
-                [epoch, validation.scores[""]["loss"], validation.scores[""]["top1"], options.learning_rate]
-            )
+            log.add([epoch, validation.scores[""]["loss"], validation.scores[""]["top1"], options.learning_rate])
     return trees

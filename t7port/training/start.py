@@ -17,19 +17,13 @@ from t7port.models.checkpoint_file import Damaged, State, is_checkpoint, read_ch
 from t7port.models.inflate import depth_of, inflate, read_2d
 from t7port.models.initial import draw_weights, redraw_as_he
 from t7port.models.resnet import resnet
-from t7port.models.storage import Saved, read_saved
+from t7port.models.storage import dtype_of, read_saved
 from t7port.models.tree import to_tree
 from t7port.options import Options
-from t7port.settings import FLAGS, ROOTED, is_lua_record, to_record
+from t7port.settings import FLAGS, INHERITED, ROOTED, inherit, is_lua_record, to_record
 from t7port.torch7.random import Stream
 from t7port.training.progress import Progress
 from t7port.training.result_folder import Position, ResultFolder
-
-# Flags that describe a network. One that is loaded supplies those that the user left out.
-INHERITED = (
-    *("sample_size", "sample_duration", "frame_stride", "n_classes"),
-    *("model", "resnet_depth", "shortcut_type", "batch_norm", "global_pooling"),
-)
 
 
 @dataclass
@@ -41,10 +35,6 @@ class Start:
     @property
     def progress(self) -> Progress:
         return Progress.from_state(self.state["progress"])
-
-
-def dtype_of(options: Options) -> torch.dtype:
-    return torch.float64 if options.precision == "fp64" else torch.float32
 
 
 def choose_start(options: Options, labels: list[str]) -> Start:
@@ -115,9 +105,7 @@ def _newest_sound(folder: ResultFolder, earliest: Position, whole_epochs: bool) 
     return None
 
 
-def _resumed(
-    options: Options, labels: list[str], folder: ResultFolder, record: dict[str, Any]
-) -> Start | None:
+def _resumed(options: Options, labels: list[str], folder: ResultFolder, record: dict[str, Any]) -> Start | None:
     found = _newest_sound(folder, Position(options.begin_epoch), whole_epochs=False)
     if found is None:
         return None
@@ -138,9 +126,7 @@ def _at_epoch(options: Options, labels: list[str], folder: ResultFolder) -> Star
                 raise
             say(f"passing over {error}")
     elif not t7.exists():
-        raise InputError(
-            f"{t7}: no such file, nor {own}; --begin_epoch {options.begin_epoch} needs one of them"
-        )
+        raise InputError(f"{t7}: no such file, nor {own}; --begin_epoch {options.begin_epoch} needs one of them")
     start = _from_file(options, labels, own if state else t7, state, options.begin_epoch)
     say(f"pretrained model at epoch {before} is loaded")
     return start
@@ -161,14 +147,10 @@ def _continued(options: Options, labels: list[str]) -> Start:
     else:
         start = _latest(options, labels, ResultFolder(str(source)), whole_epochs=True)
     if start is None:
-        raise InputError(
-            f"{source}: holds no checkpoint of a whole epoch and no model_N.t7 (--continue_from)"
-        )
+        raise InputError(f"{source}: holds no checkpoint of a whole epoch and no model_N.t7 (--continue_from)")
     position = start.progress.position
     if position.batches:
-        raise InputError(
-            f"{source}: was saved in the middle of an epoch; --continue_from needs the end of one"
-        )
+        raise InputError(f"{source}: was saved in the middle of an epoch; --continue_from needs the end of one")
     if position.epoch > options.n_epochs and not options.no_train:
         raise InputError(f"{source}: is at {position} already; raise --n_epochs {options.n_epochs} to go on")
     say(f"continuing {source} after {position}")
@@ -190,46 +172,20 @@ def _for_evaluation(options: Options, labels: list[str], folder: ResultFolder) -
     return _fresh(options, labels)
 
 
-def _inherit(options: Options, saved: Saved) -> Options:
-    names = [
-        name for name in INHERITED if name in saved.options and name not in (*options.given, "n_classes")
-    ]
-    values = {
-        name: str(saved.options[name]) if name == "sample_size" else saved.options[name] for name in names
-    }
-    return replace(options, **values)
-
-
-def _ready(saved: Saved, options: Options, path: Path | str, swap: bool) -> nn.Sequential:
-    try:
-        network = surgery.with_log_softmax(saved.network).to(dtype_of(options))
-        surgery.classifier_of(network)
-        if swap:
-            surgery.swap_red_and_blue(network)
-        surgery.fit_to_clips(network, options.clip_shape)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return network
-
-
 def _from_file(
     options: Options, labels: list[str], path: Path, state: State | None, epoch: int = 1, swap: bool = False
 ) -> Start:
     """Go on with a saved network and its classifier. Without a run's `state`, the streams start afresh."""
     saved = read_saved(path, state)
-    options = _inherit(options, saved)
-    network = _ready(saved, options, path, swap)
+    options = inherit(options, saved.options)
+    network = saved.ready_for(options, path, swap)
     outputs = surgery.classifier_of(network).out_features
     if outputs < len(labels):
         raise InputError(f"{path}: has {outputs} outputs, too few for the {len(labels)} labels")
     if saved.labels and (unknown := set(labels) - set(saved.labels)):
-        raise InputError(
-            f"{path}: was trained without the class {min(unknown)!r}; fine-tune it with --premodel_path"
-        )
+        raise InputError(f"{path}: was trained without the class {min(unknown)!r}; fine-tune it with --premodel_path")
     if state is None or "progress" not in state:
-        state = {
-            "progress": Progress.starting(epoch, Stream(options.manual_seed), options.manual_seed).to_state()
-        }
+        state = {"progress": Progress.starting(epoch, Stream(options.manual_seed), options.manual_seed).to_state()}
     state = {**state, "network": to_tree(network), "labels": saved.labels or labels}
     return Start(replace(options, n_classes=outputs), state)
 
@@ -240,8 +196,8 @@ def _fresh(options: Options, labels: list[str]) -> Start:
     if options.premodel_path:
         say("load pretrained model")
         saved = read_saved(options.premodel_path)
-        options = _inherit(options, saved)
-        network = _ready(saved, options, options.premodel_path, options.bgr_premodel)
+        options = inherit(options, saved.options)
+        network = saved.ready_for(options, options.premodel_path, options.bgr_premodel)
         surgery.replace_classifier(network, options.n_classes, main)
     elif options.pretrained_2d:
         options, network = _inflated(options, main)
@@ -254,9 +210,7 @@ def _fresh(options: Options, labels: list[str]) -> Start:
 def _drawn(options: Options, main: Stream) -> nn.Sequential:
     shape = options.clip_shape
     if options.model == "c3d":
-        network = c3d(
-            options.batch_norm, options.global_pooling, options.dropout_ratio, options.n_classes, shape
-        )
+        network = c3d(options.batch_norm, options.global_pooling, options.dropout_ratio, options.n_classes, shape)
     else:
         network = resnet(options.resnet_depth, options.shortcut_type, options.n_classes, shape)
     draw_weights(network.to(dtype_of(options)), main)

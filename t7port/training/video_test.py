@@ -15,6 +15,7 @@ from t7port.data.dataset import Video
 from t7port.data.plans import ClipPlan, scoring_clips, scoring_step
 from t7port.files import write_json
 from t7port.models.tree import Tree
+from t7port.scores import MeanScores, ranked
 from t7port.settings import DEBUG_STEPS
 from t7port.training.context import Context
 from t7port.training.evaluation import Outputs, inference_networks, queue_clips
@@ -23,26 +24,6 @@ from t7port.training.reporter import shows_batch
 
 BEST = 10
 SAVE_EVERY = 500
-
-
-def ranked(scores: NDArray[np.float32], count: int) -> list[int]:
-    """The best classes. A tie goes to the lower one."""
-    return np.argsort(-scores, kind="stable")[:count].tolist()
-
-
-class MeanScores:
-    """Averages as the Lua does: float32 values, summed in float64."""
-
-    def __init__(self) -> None:
-        self.total: Any = 0.0
-        self.count = 0
-
-    def add(self, scores: NDArray[Any]) -> None:
-        self.total = self.total + scores.astype(np.float32).astype(np.float64)
-        self.count += 1
-
-    def value(self) -> NDArray[np.float32]:
-        return (self.total / self.count).astype(np.float32)
 
 
 @dataclass
@@ -141,9 +122,7 @@ class VideoTest:
 
     def _write(self, kind: str, variant: str, content: dict[str, Any], indent: int | None) -> None:
         if self.context.ranks.first:
-            write_json(
-                self.context.folder.path / f"{self.options.test_subset}_{kind}{variant}.json", content, indent
-            )
+            write_json(self.context.folder.path / f"{self.options.test_subset}_{kind}{variant}.json", content, indent)
 
     def _save(self) -> None:
         for variant, sheet in self.sheets.items():

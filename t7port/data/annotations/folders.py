@@ -22,9 +22,7 @@ LAYOUT = "class folders"
 def visible(folder: str) -> list[os.DirEntry[str]]:
     """A folder's entries by name, less what file managers leave."""
     with os.scandir(folder) as entries:
-        return sorted(
-            (e for e in entries if e.name[0] != "." and e.name not in CLUTTER), key=lambda e: e.name
-        )
+        return sorted((e for e in entries if e.name[0] != "." and e.name not in CLUTTER), key=lambda e: e.name)
 
 
 def is_video(entry: os.DirEntry[str]) -> bool:
@@ -50,16 +48,10 @@ def describe_layout(root: str) -> str:
 
 def read_folders(root: str, result_path: str) -> Annotation:
     def folders(parent: str) -> list[os.DirEntry[str]]:
-        return [
-            e
-            for e in visible(parent)
-            if e.is_dir() and not (result_path + os.sep).startswith(e.path + os.sep)
-        ]
+        return [e for e in visible(parent) if e.is_dir() and not (result_path + os.sep).startswith(e.path + os.sep)]
 
     tops = folders(root)
-    parts = [
-        (f"{top.name}/", SUBSET_WORDS[top.name.lower()]) for top in tops if top.name.lower() in SUBSET_WORDS
-    ]
+    parts = [(f"{top.name}/", SUBSET_WORDS[top.name.lower()]) for top in tops if top.name.lower() in SUBSET_WORDS]
     if not _has_subsets(root, parts, len(tops)):
         parts = [("", UNASSIGNED)]
     rows = []
@@ -69,13 +61,9 @@ def read_folders(root: str, result_path: str) -> Annotation:
                 rows.append(Row(entry.path, prefix + entry.name, None, subset))
                 continue
             videos = filter(is_video, visible(entry.path))
-            rows += [
-                Row(video.path, f"{prefix}{entry.name}/{video.name}", entry.name, subset) for video in videos
-            ]
+            rows += [Row(video.path, f"{prefix}{entry.name}/{video.name}", entry.name, subset) for video in videos]
         if subset == TESTING:
-            loose = (
-                e for e in visible(os.path.join(root, prefix)) if has_video_suffix(e.name) and not e.is_dir()
-            )
+            loose = (e for e in visible(os.path.join(root, prefix)) if has_video_suffix(e.name) and not e.is_dir())
             rows += [Row(entry.path, prefix + entry.name, None, subset) for entry in loose]
     if not rows:
         raise InputError(
@@ -89,7 +77,5 @@ def _has_subsets(root: str, parts: list[tuple[str, str]], n_folders: int) -> boo
     """`train` is also a vehicle: beside other folders, it is a subset only if it holds class folders."""
     if len(parts) == n_folders:
         return True
-    inner = (
-        e for prefix, subset in parts if subset != TESTING for e in visible(os.path.join(root, prefix))[:3]
-    )
+    inner = (e for prefix, subset in parts if subset != TESTING for e in visible(os.path.join(root, prefix))[:3])
     return any(entry.is_dir() and any(map(is_video, visible(entry.path))) for entry in inner)

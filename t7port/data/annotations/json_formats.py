@@ -24,9 +24,7 @@ def read_json(text: str, path: str, lua_only: bool) -> Annotation:
     data = parse_json(text, path)
     if not isinstance(data, dict) or not isinstance(data.get("database"), dict):
         results = isinstance(data, dict) and "results" in data
-        raise InputError(
-            f"{path}: no 'database' of videos" + ("; this is a file of predictions" if results else "")
-        )
+        raise InputError(f"{path}: no 'database' of videos" + ("; this is a file of predictions" if results else ""))
     timed = "taxonomy" in data
     labels = _leaves(data["taxonomy"], path) if timed else data.get("labels")
     if not isinstance(labels, list) or not all(isinstance(label, str | int) for label in labels):
@@ -47,9 +45,7 @@ def read_json(text: str, path: str, lua_only: bool) -> Annotation:
             raise InputError(f"{path}: video {key[:100]!r}: {error}") from None
         except (KeyError, TypeError, AttributeError, OverflowError):
             form = '[{"label": ..., "segment": [start, end]}]' if timed else '{"label": ...}'
-            raise InputError(
-                f'{path}: video {key!r}: expected {{"subset": ..., "annotations": {form}}}'
-            ) from None
+            raise InputError(f'{path}: video {key!r}: expected {{"subset": ..., "annotations": {form}}}') from None
     return Annotation("activitynet" if timed else "kinetics", list(numbers), entries)
 
 
@@ -76,9 +72,7 @@ def _leaves(taxonomy: Any, path: str) -> list[str]:
 class _Reader:
     def __init__(self, numbers: dict[str, int], lua_only: bool) -> None:
         self.numbers, self.lua_only = numbers, lua_only
-        self.whole = {
-            number: (Span(number),) for number in (NO_LABEL, *numbers.values())
-        }  # shared, to save memory
+        self.whole = {number: (Span(number),) for number in (NO_LABEL, *numbers.values())}  # shared, to save memory
         self.subsets = {TRAINING: TRAINING, TESTING: TESTING} if lua_only else SUBSET_WORDS
 
     def subset(self, video: dict[str, Any]) -> str:

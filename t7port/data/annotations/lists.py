@@ -84,9 +84,7 @@ def read_ucf(folder: Path, split: int) -> Annotation:
             label, slash, video = name.rpartition("/")
             if not slash:
                 raise InputError(f"{where}: expected Class/video.avi")
-            rows.append(
-                Row(where, name, spelling.get(label.casefold(), label), subset, key=without_suffix(video))
-            )
+            rows.append(Row(where, name, spelling.get(label.casefold(), label), subset, key=without_suffix(video)))
     return from_rows("UCF-101 lists", rows, labels)
 
 
@@ -121,9 +119,7 @@ def mmaction_rows(text: str, path: str) -> list[Row]:
 
 def from_mmaction_rows(rows: list[Row]) -> Annotation:
     """A label is the number of an output. Classes take their folders' names where those agree."""
-    annotation = from_rows(
-        "MMAction2 lists", rows, [str(n) for n in range(max(int(r.label or 0) for r in rows) + 1)]
-    )
+    annotation = from_rows("MMAction2 lists", rows, [str(n) for n in range(max(int(r.label or 0) for r in rows) + 1)])
     pairs = {(str(row.label), os.path.basename(os.path.dirname(row.name))) for row in rows}
     names = dict(pairs)
     renamed = [names.get(label, label) for label in annotation.labels]

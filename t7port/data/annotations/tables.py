@@ -20,9 +20,7 @@ from t7port.errors import InputError
 
 COLUMNS = ("path", "label", "subset", "start", "end")
 HEADINGS = {
-    **dict.fromkeys(
-        ("path", "video", "file", "filename", "file_name", "filepath", "file_path", "video_path"), "path"
-    ),
+    **dict.fromkeys(("path", "video", "file", "filename", "file_name", "filepath", "file_path", "video_path"), "path"),
     **dict.fromkeys(("label", "class", "category", "action"), "label"),
     **dict.fromkeys(("subset", "split", "set"), "subset"),
     **dict.fromkeys(("start", "time_start", "start_time"), "start"),
@@ -61,9 +59,7 @@ def table_rows(text: str, path: str) -> list[Row] | None:
                 return _read(text, path, delimiter, columns, line)
     # Without a header: the delimiter is the one that parts most rows into a path and a label.
     filled = {d: [row for row in rows if len(row[1]) > 1 and all(row[1][:2])] for d, rows in heads.items()}
-    delimiter = max(
-        filled, key=lambda d: (sum(has_video_suffix(cells[0]) for _, cells in filled[d]), len(filled[d]))
-    )
+    delimiter = max(filled, key=lambda d: (sum(has_video_suffix(cells[0]) for _, cells in filled[d]), len(filled[d])))
     rows = filled[delimiter]
     if not rows or len(rows) < (len(heads[delimiter]) - 2) / 2:
         return None
@@ -102,9 +98,7 @@ def _read(text: str, path: str, delimiter: str, columns: list[str], header_line:
         rows.append(make_row(where, values, subset, delimiter))
     assigned = {row.subset != UNASSIGNED for row in rows}
     if len(assigned) == 2:
-        raise InputError(
-            f"{next(row.where for row in rows if not row.subset)}: no subset, though other rows have one"
-        )
+        raise InputError(f"{next(row.where for row in rows if not row.subset)}: no subset, though other rows have one")
     return rows
 
 
@@ -125,9 +119,7 @@ def _kinetics_row(where: str, values: dict[str, str], subset: str, delimiter: st
     start, end = (_seconds(values.get(name, ""), where, delimiter) for name in ("start", "end"))
     video, label = values.get("youtube_id", ""), values.get("label") or None
     if video in ("", "#NAME?"):
-        raise InputError(
-            f"{where}: no youtube_id ({video!r}); spreadsheets destroy those that start with '-'"
-        )
+        raise InputError(f"{where}: no youtube_id ({video!r}); spreadsheets destroy those that start with '-'")
     key = f"{video}_{int(start):06d}_{int(end):06d}"
     return Row(where, f"{label or 'test'}/{key}", label, subset, start, end, IF_UNCUT, key)
 
@@ -136,9 +128,7 @@ def _seconds(text: str, where: str, delimiter: str) -> float:
     """`83.5`, `1:23.5` or `0:01:23.5`, or with a decimal comma."""
     if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text) and delimiter != ";":
         raise InputError(f"{where}: the time {text!r} could have a decimal or a thousands comma; use a point")
-    match = re.fullmatch(
-        r"((?:[0-9]{1,6}:){0,2})([0-9]{1,9}(?:[.,][0-9]*)?(?:[eE][-+]?0?[0-9])?|\.[0-9]+) ?s?", text
-    )
+    match = re.fullmatch(r"((?:[0-9]{1,6}:){0,2})([0-9]{1,9}(?:[.,][0-9]*)?(?:[eE][-+]?0?[0-9])?|\.[0-9]+) ?s?", text)
     if match is None:
         raise InputError(f"{where}: the time {text!r} is neither seconds nor h:mm:ss")
     minutes = 0

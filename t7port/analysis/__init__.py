@@ -1,0 +1,1 @@
+"""Result folders as DataFrames, comparisons and reports. Nothing here imports torch."""

@@ -1,0 +1,102 @@
+"""A result folder, of the port or of the Lua, read whole."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from t7port.analysis.logs import COUNTERS, read_log
+from t7port.errors import InputError
+from t7port.files import PathLike, read_json_object
+from t7port.settings import read_record
+
+LOGS = ("train", "val", "train_batch", "metrics", "metrics_batch")
+TIDY_COLUMNS = ["run", "log", "epoch", "batch", "iter", "metric", "value"]
+
+
+@dataclass
+class Run:
+    """Each log is a DataFrame, empty if the run has no such file. Files are read when first used."""
+
+    path: Path
+    name: str
+
+    def log(self, name: str) -> pd.DataFrame:
+        file = self.path / f"{name}.log"
+        return read_log(file) if file.exists() else pd.DataFrame()
+
+    train = cached_property(lambda self: self.log("train"))
+    val = cached_property(lambda self: self.log("val"))
+    train_batch = cached_property(lambda self: self.log("train_batch"))
+    metrics = cached_property(lambda self: self.log("metrics"))
+    metrics_batch = cached_property(lambda self: self.log("metrics_batch"))
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        return read_record(self.path / "opts.json") if (self.path / "opts.json").exists() else {}
+
+    def _json(self, name: str) -> dict[str, Any]:
+        return read_json_object(self.path / name) if (self.path / name).exists() else {}
+
+    @cached_property
+    def best(self) -> dict[str, Any]:
+        return self._json("best.json")
+
+    @cached_property
+    def accuracy(self) -> dict[str, dict[str, Any]]:
+        """The figures of --test_video, under 'val' or 'test'."""
+        return {subset: found for subset in ("val", "test") if (found := self._json(f"{subset}_accuracy.json"))}
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """Each tested video's best classes: subset, video, rank (from 1), label, score."""
+        rows = []
+        for subset in ("val", "test"):
+            try:
+                for video, best in self._json(f"{subset}_video.json").get("results", {}).items():
+                    rows += [(subset, video, i, c.get("label"), float(c["score"])) for i, c in enumerate(best, 1)]
+            except (AttributeError, TypeError, KeyError):
+                raise InputError(
+                    f"{self.path / subset}_video.json: not a list of labels and scores per video"
+                ) from None
+        return pd.DataFrame(rows, columns=["subset", "video", "rank", "label", "score"])
+
+    def tidy(self, logs: Iterable[str] = LOGS) -> pd.DataFrame:
+        """One row for each logged value."""
+        parts = []
+        for name in logs:
+            frame = getattr(self, name) if name in LOGS else self.log(name)
+            if not frame.empty:
+                counters = [column for column in COUNTERS if column in frame]
+                parts.append(frame.melt(counters, var_name="metric").assign(run=self.name, log=name))
+        whole = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+        return whole.reindex(columns=TIDY_COLUMNS).astype(dict.fromkeys(("epoch", "batch", "iter"), "Int64"))
+
+
+def read_run(folder: PathLike) -> Run:
+    path = Path(os.path.abspath(folder))
+    if not path.is_dir():
+        raise InputError(f"{folder}: no such result folder")
+    if not any(next(path.glob(pattern), None) for pattern in ("*.log", "opts.json", "*_video.json")):
+        raise InputError(f"{folder}: not a result folder; it has no .log, opts.json or *_video.json")
+    return Run(path, path.name)
+
+
+def named_runs(folders: Iterable[PathLike]) -> list[Run]:
+    """Runs named by as much of their paths as tells them apart."""
+    runs = list({run.path: run for run in map(read_run, folders)}.values())
+    if len({run.name for run in runs}) < len(runs):
+        common = os.path.commonpath([run.path.parent for run in runs])
+        for run in runs:
+            run.name = os.path.relpath(run.path, common)
+    return runs
+
+
+def read_runs(folders: Iterable[PathLike], logs: Iterable[str] = LOGS) -> pd.DataFrame:
+    """Several runs in one frame: run, log, epoch, batch, iter, metric, value."""
+    names = list(logs)
+    return pd.concat([run.tidy(names) for run in named_runs(folders)], ignore_index=True)
