@@ -72,6 +72,12 @@ class Options:
     premodel_path: str = flag("", MODEL, "a .t7 or checkpoint to fine-tune or, with --no_train, evaluate")
     bgr_premodel: bool = flag(False, MODEL, "the premodel expects BGR")
     pretrained_2d: str = flag("", MODEL, "inflate this ImageNet ResNet: a Hugging Face name, or a file")
+    inflation: str = flag(
+        "still",
+        MODEL,
+        "what the inflated ResNet starts by seeing: frames, or their differences",
+        choices=("still", "motion"),
+    )
     freeze_params: int = flag(0, MODEL, "train only the last N modules that have parameters", least=0)
     freeze_epochs: int = flag(
         0, MODEL, "release the frozen part (default: all but the classifier) after N epochs", least=0

@@ -1,4 +1,40 @@
+import os
+import tarfile
+
+import pytest
+from helpers import REFERENCE, tiny_run
 from hypothesis import settings
+
+import t7port
+from t7port.data.drawing import draw_videos
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["T7PORT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """The frame folders and annotations of the recorded Lua runs."""
+    root = tmp_path_factory.mktemp("drawn")
+    with tarfile.open(REFERENCE / "drawn.tar.xz") as archive:
+        archive.extractall(root, filter="data")
+    return root
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    """Four classes of five MP4s of 24 frames: 16 for training and 4 for validation."""
+    root = tmp_path_factory.mktemp("videos")
+    draw_videos(root, 5, size=(48, 36))
+    return root
+
+
+@pytest.fixture(scope="session")
+def finished(videos, tmp_path_factory):
+    """A result folder of three epochs and the test. Copy it before changing it."""
+    return t7port.train(**tiny_run(videos, tmp_path_factory.mktemp("finished"), n_epochs=3, test_video=True))

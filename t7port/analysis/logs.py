@@ -83,8 +83,6 @@ def _parse(data: bytes) -> pd.DataFrame:
         index_col=False,
         dtype=np.float64,
         skipinitialspace=True,
-        # The quick parser is exact for five digits, and not for the seventeen that Python prints.
-        float_precision=None if first < len(rows) and "e" in rows[first][1][0] else "round_trip",
     )
     return frame.dropna(how="all", ignore_index=True) if frame.iloc[:, 0].isna().any() and len(names) > 1 else frame
 

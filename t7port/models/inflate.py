@@ -63,11 +63,13 @@ def _names(weights: Weights, depth: int) -> Iterator[str]:
 
 
 @torch.no_grad()
-def inflate(network: nn.Sequential, weights: Weights, name: str, mean: Tensor) -> None:
+def inflate(network: nn.Sequential, weights: Weights, name: str, mean: Tensor, motion: bool = False) -> None:
     """Fill a ResNet with shortcuts B whose inputs are on the 0-255 scale less `mean`.
 
     Each 2D kernel becomes the middle time step, and the others start at 0. Unlike spreading it over time,
     that stays exact where a clip is shorter than the kernel, which it soon is after the strides.
+    With `motion` the stem sees the next frame less this one. A still background cancels, so that a few
+    videos of a class are not learnt by their scenery.
     """
     layers = [layer for layer in leaves(network) if isinstance(layer, Conv | BatchNorm)]
     try:
@@ -87,6 +89,10 @@ def inflate(network: nn.Sequential, weights: Weights, name: str, mean: Tensor) -
     gain = float(IMAGENET_DEVIATION.mean())
     stem.weight *= (gain / IMAGENET_DEVIATION).view(1, 3, 1, 1, 1)
     norm.running_mean *= gain
+    if motion:
+        now = stem.kernel_size[0] // 2
+        stem.weight[:, :, now + 1] = stem.weight[:, :, now]
+        stem.weight[:, :, now].neg_()
     norm.running_mean += stem.weight.sum((2, 3, 4)).double() @ (IMAGENET_MEAN - mean)
     norm.running_var *= gain**2
     norm.eps *= gain**2

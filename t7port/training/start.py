@@ -230,6 +230,6 @@ def _inflated(options: Options, main: Stream) -> tuple[Options, nn.Sequential]:
             raise InputError(f"{options.pretrained_2d}: needs --{name} {value}, not {getattr(options, name)}")
     options = replace(options, **shape)
     network = resnet(options.resnet_depth, "B", options.n_classes, options.clip_shape).to(dtype_of(options))
-    inflate(network, weights, options.pretrained_2d, torch.from_numpy(MEAN))
+    inflate(network, weights, options.pretrained_2d, torch.from_numpy(MEAN), options.inflation == "motion")
     surgery.replace_classifier(network, options.n_classes, main)
     return options, network
