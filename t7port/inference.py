@@ -91,7 +91,7 @@ class Inference:
             outputs = self.hardware.evaluate(self.network, self.hardware.put(np.concatenate(inputs))).float().numpy()
             each = iter(np.split(outputs, len(inputs)))
         for path, item in held:
-            yield (path, item._replace(views=None), next(each)) if isinstance(item, Clip) else (path, item, None)
+            yield (path, item._replace(views=np.empty(0)), next(each)) if isinstance(item, Clip) else (path, item, None)
 
     def note_failure(self, error: VideoError) -> None:
         self.failed.append(error)

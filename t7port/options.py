@@ -79,6 +79,7 @@ class Options:
         choices=("still", "motion"),
     )
     freeze_params: int = flag(0, MODEL, "train only the last N modules that have parameters", least=0)
+    freeze_bn: bool = flag(False, MODEL, "batch norm keeps the statistics that it was loaded with")
     freeze_epochs: int = flag(
         0, MODEL, "release the frozen part (default: all but the classifier) after N epochs", least=0
     )

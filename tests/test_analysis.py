@@ -47,8 +47,10 @@ def test_recorded_runs_read(folder):
 @pytest.mark.parametrize(
     "text",
     [
-        "epoch\tloss\t\n 1.0000e+00\t 3.3900e+00\t\n 2.0000e+00\t       -nan\t\n 3.0000e+00\t        inf\t\n 4.0000e+00\t 1.2",
-        "\ufeffepoch\tloss\t\r\n 1.0000e+00\t 3.3900e+00\t\r\n\r\n 2.0000e+00\t        nan\t\r\n 3.0000e+00\t        inf\t",
+        "epoch\tloss\t\n 1.0000e+00\t 3.3900e+00\t\n 2.0000e+00\t       -nan\t\n"
+        " 3.0000e+00\t        inf\t\n 4.0000e+00\t 1.2",
+        "\ufeffepoch\tloss\t\r\n 1.0000e+00\t 3.3900e+00\t\r\n\r\n 2.0000e+00\t        nan\t\r\n"
+        " 3.0000e+00\t        inf\t",
         "epoch\tloss\r\n1\ttensor(3.39, device='cuda:0')\r\n2\ttensor(nan, grad_fn=<Mean>)\r\n3\ttensor(inf)\r\n4\t0.",
         "My run\nEpoch;Loss\n1;3.39\n;\n2;nan\n3;inf\n",
     ],

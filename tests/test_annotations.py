@@ -94,7 +94,8 @@ def test_pytorch_json(read):
     [
         "path,label,subset,start,end\na/1.mp4,cat,train,1.5,62\n2.mp4,dog,val,,\n",
         "a/1.mp4,cat,train,1.5,62\n2.mp4,dog,val",
-        "\ufeffMy videos;;;;\r\n\r\nFile;Class;Split;Start;End\r\na\\1.mp4;cat;Train;1,5;1:02\r\n;;;;\r\n2.mp4; dog ;VAL;;\r\n",
+        "\ufeffMy videos;;;;\r\n\r\nFile;Class;Split;Start;End\r\n"
+        "a\\1.mp4;cat;Train;1,5;1:02\r\n;;;;\r\n2.mp4; dog ;VAL;;\r\n",
         "end\tnotes\tlabel\tstart\tpath\tsubset\n62\t\tcat\t1.5\t./a/1.mp4\ttraining\n\tx\tdog\t\t2.mp4\tvalidation\n",
     ],
 )

@@ -55,15 +55,15 @@ def test_resize_bit_for_bit(source):
     height, width, size = map(int, re.findall(r"\d+", source.stem))
     picture = np.fromfile(source, np.float32).reshape(height, width)
     narrow, small = np.empty((size, height), np.float32), np.empty((size, size), np.float32)
-    resample(picture.T.copy(), ONE, taps(width, size), narrow)
-    resample(narrow.T.copy(), ONE, taps(height, size), small)
+    resample(picture.T.copy(), ONE, taps(width, size), narrow, True)
+    resample(narrow.T.copy(), ONE, taps(height, size), small, True)
     assert small.tobytes() == source.with_suffix(".out").read_bytes()
 
 
 @given(st.integers(1, 2000), st.integers(1, 300))
 def test_taps_stay_inside_the_line(n, m):
     how = taps(n, m)
-    assert how.first.min() >= 0 and (how.first + how.count).max() <= n
+    assert how.first.min() >= 0 and (how.first + how.sizes).max() <= n
     np.testing.assert_allclose(how.weights.sum(1) / how.divisor, 1, rtol=1e-4)
 
 

@@ -98,7 +98,8 @@ def _compare_log(result: Comparison, name: str, order: int, a: Run, b: Run, tole
     sides = (rows[[f"{column}_{side}" for column in columns]].to_numpy(float) for side in "ab")
     distances = np.where(shared[:, None], _distances(*sides), 0)
     beyond = (distances > tolerance).any(axis=1)
-    line = f"{name}.log: {shared.sum():,} rows compared, {beyond.sum():,} differ; largest relative difference {distances.max():.3g}"
+    line = f"{name}.log: {shared.sum():,} rows compared, {beyond.sum():,} differ; "
+    line += f"largest relative difference {distances.max():.3g}"
     result.lines.append(line + (f"; {(~shared).sum():,} rows are in one run only" if not shared.all() else ""))
     for i in np.flatnonzero(beyond | ~shared)[:1]:
         row = rows.iloc[i]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from t7port.data.crops import MEAN, Crop
+from t7port.data.crops import MEAN, Crop, Filler
 from t7port.data.plans import ClipPlan
 from t7port.data.source import Source, VideoInfo
 from t7port.data.sources import reopen
@@ -36,7 +36,7 @@ def precision_of(options: Options) -> type[np.floating]:
 def start_loaders(options: Options) -> TaskQueue:
     """Start the workers. Do so early: what the parent has loaded by then is in each forked copy."""
     clip = np.empty((3, 1, 1, 1), precision_of(options))
-    Crop().apply(np.zeros((1, 1, 4), np.uint8), clip, 0)  # compile the kernel once, not in every worker
+    Filler(Crop(), clip).write(np.zeros((1, 1, 4), np.uint8), 0)  # compile the kernel once, not in every worker
     return TaskQueue(options.n_threads, timeout=options.job_timeout, start_method=options.start_method or None)
 
 
@@ -69,14 +69,15 @@ def _load_clips(plans: list[ClipPlan], clips: NDArray[Any]) -> None:
     report_progress(plans[0].video.path)
     uses = defaultdict(list)
     for plan, clip in zip(plans, clips):
+        filler = Filler(plan.crop, clip)
         for t, position in enumerate(plan.frames):
-            uses[position].append((plan.crop, clip, t))
+            uses[position].append((filler, t))
     wanted = sorted(uses)
     if wanted:
         for frame, position in zip(_source(plans[0].video).frames(wanted), wanted, strict=True):
             report_progress()
-            for crop, clip, t in uses[position]:
-                crop.apply(frame, clip, t)
+            for filler, t in uses[position]:
+                filler.write(frame, t)
     for plan, clip in zip(plans, clips):
         loop(clip, len(plan.frames))
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from t7port.data.source import Frame
-from t7port.torch7.resize import scale_crop
+from t7port.torch7.resize import Scaler
 
 MEAN = np.array([114.7748, 107.7354, 99.4750])
 PLACES = ("centre", "top left", "top right", "bottom left", "bottom right")
@@ -38,9 +38,19 @@ class Crop(NamedTuple):
             return size // 2 - side // 2, max(side // 2 * 2, 1)  # an odd side loses a pixel, as in the Lua
         return (size - side if far_side in self.place else 0), side
 
-    def apply(self, frame: Frame, clip: NDArray[np.floating], t: int) -> None:
-        """Write this crop of `frame` into step `t` of a 3 x T x H x W clip."""
-        scale_crop(frame, self.box(frame.shape[0], frame.shape[1], *clip.shape[2:]), self.mirror, MEAN, clip, t)
+
+class Filler:
+    """Writes one crop of frames into the steps of a 3 x T x H x W clip."""
+
+    def __init__(self, crop: Crop, clip: NDArray[np.floating]) -> None:
+        self.crop, self.clip = crop, clip
+        self._shape: tuple[int, ...] = ()
+
+    def write(self, frame: Frame, t: int) -> None:
+        if frame.shape != self._shape:
+            box = self.crop.box(frame.shape[0], frame.shape[1], *self.clip.shape[2:])
+            self._shape, self._scaler = frame.shape, Scaler(box, self.crop.mirror, MEAN, self.clip)
+        self._scaler.write(frame, t)
 
 
 def views(count: int) -> list[Crop]:

@@ -107,7 +107,7 @@ class Painter:
         picture = self._reformatter.reformat(
             frame, display.width, display.height, "rgba", src_color_range=frame.color_range, threads=1
         )
-        plane = picture.planes[0]
+        plane: Any = picture.planes[0]
         pixels = np.frombuffer(plane, np.uint32).reshape(plane.height, -1)[:, : plane.width]
         if display.transpose:
             pixels = pixels.T
@@ -117,6 +117,6 @@ class Painter:
 
 def checksum(frame: av.VideoFrame) -> int:
     """Of every seventh line of the first plane: enough to tell a picture from a wrongly decoded one."""
-    plane = frame.planes[0]
+    plane: Any = frame.planes[0]
     lines = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
     return zlib.crc32(lines[::7, : plane.width].tobytes())

@@ -64,7 +64,10 @@ def _print_classes(dataset: Dataset) -> None:
 
 def _print_lengths(videos: list[VideoInfo], options: Options) -> None:
     say("")
-    lengths = {"frames": [v.n_frames for v in videos], "seconds": [v.n_frames / v.fps for v in videos if v.fps]}
+    lengths: dict[str, list[float]] = {
+        "frames": [v.n_frames for v in videos],
+        "seconds": [v.n_frames / v.fps for v in videos if v.fps],
+    }
     for unit, values in lengths.items():
         if values:
             say(f"{unit}: shortest {min(values):.6g}, median {median(values):.6g}, longest {max(values):.6g}")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from t7port.data.clips import loop, precision_of
-from t7port.data.crops import views
+from t7port.data.crops import Filler, views
 from t7port.data.plans import scoring_step
 from t7port.data.sources import open_lazily
 from t7port.errors import VideoError
@@ -50,7 +50,7 @@ def clips_of(path: str, options: Options) -> Iterator[Clip]:
                 continue
             if drawn is None:
                 for crop, view in zip(crops, clip):
-                    crop.apply(frame, view, t)
+                    Filler(crop, view).write(frame, t)
                 drawn = clip[:, :, t]
             else:
                 clip[:, :, t] = drawn

@@ -1,13 +1,17 @@
 """Rewrites that make a network faster without changing what it computes."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from t7port.models import temporal
+from t7port.models.fused_pool import norm_relu_pool
 from t7port.models.layers import BatchNorm, Conv
 from t7port.models.tree import copy_of
+
+PIECE_VALUES = 8 * 3 * 16 * 112 * 112
 
 
 def _working_type(x: Tensor) -> torch.dtype:
@@ -41,6 +45,34 @@ class FixedConv(FastConv):
         return temporal.convolve(x, self.mixed[1], self.bias, recipe, stride, padding)
 
 
+class FastSequential(nn.Sequential):
+    """Pools before it normalises and rectifies, which leaves far fewer values to do that to."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        while layers:
+            kinds = [type(layer) for layer in layers[:3]]
+            if kinds == [BatchNorm, nn.ReLU, nn.MaxPool3d] and layers[0].uses_batch(x):
+                x, layers = norm_relu_pool(x, layers[0], layers[2]), layers[3:]
+            elif kinds[:2] == [nn.ReLU, nn.MaxPool3d]:
+                x, layers = layers[1](x).relu(), layers[2:]
+            else:
+                x = layers.pop(0)(x)
+        return x
+
+
+class PieceByPiece(nn.Module):
+    """Evaluates a few clips at a time, whose activations stay in the cache."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        size = max(PIECE_VALUES // math.prod(x.shape[1:]), 1)
+        return torch.cat([self.network(piece) for piece in x.split(size)])
+
+
 def _rewrites_pay(network: nn.Module) -> bool:
     """cuDNN has such algorithms of its own, and float64 is for matching the Lua step by step."""
     weight = next(network.parameters())
@@ -60,6 +92,8 @@ def rewrite(network: nn.Module, conv: type[FastConv] = FastConv) -> None:
     for module in network.modules():
         if type(module) is Conv:
             module.__class__ = conv
+        elif type(module) is nn.Sequential:
+            module.__class__ = FastSequential
 
 
 def for_training(network: nn.Module) -> None:
@@ -80,7 +114,7 @@ def fold_batch_norms(network: nn.Module) -> None:
                 del sequence[i]
 
 
-def for_inference(network: nn.Module, amp: bool = False) -> nn.Sequential:
+def for_inference(network: nn.Module, amp: bool = False) -> nn.Module:
     """A network for evaluation only. It may share tensors with `network`, and never writes to them."""
     fast = copy_of(network, Tensor.detach)
     if next(fast.parameters()).dtype == torch.float32:
@@ -88,4 +122,5 @@ def for_inference(network: nn.Module, amp: bool = False) -> nn.Sequential:
     lay_out(fast, amp)
     if _rewrites_pay(fast):
         rewrite(fast, FixedConv)
+        return PieceByPiece(fast).requires_grad_(False)
     return fast.requires_grad_(False)

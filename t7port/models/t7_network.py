@@ -33,7 +33,7 @@ def tree_of_t7(value: Any) -> Tree:
             raise InputError("holds something other than a network of nn modules")
         if id(module) not in converted:
             package, _, name = module.class_name.partition(".")
-            tree = {key: item for key, item in module.fields.items() if isinstance(item, int | float | str)}
+            tree: Tree = {key: item for key, item in module.fields.items() if isinstance(item, int | float | str)}
             tree.update(
                 {
                     "class": name if package in ("nn", "cudnn") else module.class_name,

@@ -2,9 +2,9 @@
 
 Along time, a convolution multiplies each of T frames by each of k kernel slices. Mixing the frames and
 the slices first, and the products afterwards, gives the same result from fewer products: by a Fourier
-transform, 28 instead of 112 in the ResNet's stem and 13 instead of 24 in its first stage. Where few
-frames are left, it is enough to drop the products that fall on padding. The mixing is three small
-matrices, and costs little because each product is a whole 2D convolution.
+transform, 28 instead of 112 in the ResNet's stem; by Winograd's method, 12 instead of 24 in its first
+stage. Where one frame is left, it is enough to drop the products that fall on padding. The mixing is
+three small matrices, and costs little because each product is a whole 2D convolution.
 """
 
 from functools import lru_cache
@@ -60,6 +60,21 @@ def _fourier(length: int, size: int, padding: int) -> tuple[Any, ...]:
     return mix_frames, mix_slices, combine.T, np.eye(len(rows))[0] * period, []
 
 
+def _winograd(length: int) -> tuple[Any, ...]:
+    """Three slices, padded by one: six products for every four frames, or three for two."""
+    if length == 2:
+        frames, slices = [[1, 1], [0, 1], [1, 0]], [[0, 1, 0], [0, -1, 1], [1, -1, 0]]
+        return np.array(frames), np.array(slices), np.array([[1, 1, 0], [1, 0, 1]]), [1, 0, 0], []
+
+    def evaluation(terms: int) -> np.ndarray:  # of a polynomial, at five points and at infinity
+        return np.vstack([np.vander([1, -1, 0.5, -2, 0], terms, increasing=True), np.eye(terms)[-1]])
+
+    tiles = range(-(-length // 4))
+    mix_frames = np.vstack([np.linalg.inv(evaluation(6)).T @ np.eye(6, length, 4 * tile - 1) for tile in tiles])
+    combine = np.kron(np.eye(len(tiles)), evaluation(4).T)[:length]
+    return mix_frames, np.tile(evaluation(3), (len(tiles), 1)), combine, [1, 0, 0, 0, 0, 0] * len(tiles), []
+
+
 @lru_cache(maxsize=256)
 def recipe_for(length: int, size: int, stride: int, padding: int, dtype: torch.dtype) -> Recipe | None:
     """The cheapest way, or None where the plain convolution is as good."""
@@ -68,6 +83,8 @@ def recipe_for(length: int, size: int, stride: int, padding: int, dtype: torch.d
     ways = [_direct(length, size, stride, padding)]
     if stride == 1 and size == 2 * padding + 1:
         ways.append(_fourier(length, size, padding))
+        if size == 3 and dtype.itemsize >= 4:  # it magnifies rounding errors, too much for 16 bits
+            ways.append(_winograd(length))
     frames, slices, combine, bias, taps = min(ways, key=lambda way: len(way[0]))
     if len(frames) > WORTHWHILE * len(combine) * size:
         return None

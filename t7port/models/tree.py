@@ -29,7 +29,7 @@ def to_tree(module: nn.Module, value_of: Callable[[Tensor], Any] = Tensor.detach
         in_place = any(True for _ in module[0].parameters())
         return {"class": "Sequential", "modules": [branches, {"class": "CAddTable", "inplace": in_place}]}
     if isinstance(module, nn.Sequential):
-        modules = []
+        modules: list[Tree] = []
         for child in module:
             tree = to_tree(child, value_of)
             modules += tree["modules"] if isinstance(child, Sum) else [tree]

@@ -59,7 +59,7 @@ def _hashes(keys: list[bytes]) -> Words:
 
 
 def _rotate(words: Words, bits: int) -> Words:
-    return (words << bits) | (words >> (32 - bits))
+    return (words << np.uint32(bits)) | (words >> np.uint32(32 - bits))
 
 
 def _mix(state: Words) -> None:

@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 
 def to_unit(words: NDArray[np.uint32]) -> Floats:
     """The uniform numbers in [0, 1) that these words stand for."""
-    return words * 2.0**-32
+    return np.multiply(words, 2.0**-32, dtype=np.float64)
 
 
 class Stream:

@@ -23,7 +23,7 @@ from t7port.training.objective import ranks_of
 from t7port.training.progress import Tally
 from t7port.training.reporter import ratio, shows_batch
 
-Networks = dict[str, nn.Sequential]  # '' is the network itself, '_ema' its average
+Networks = dict[str, nn.Module]  # '' is the network itself, '_ema' its average
 Outputs = dict[str, Tensor]
 PREVIEW_CLIPS = 12
 

@@ -1,5 +1,7 @@
 """Running networks on whichever device there is."""
 
+import ctypes
+import platform
 import resource
 import sys
 from contextlib import AbstractContextManager
@@ -12,6 +14,8 @@ from torch import Tensor, nn
 from t7port.console import notify
 from t7port.files import MEGABYTE
 from t7port.models import speed
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def native_half_types(device: torch.device) -> list[torch.dtype]:
@@ -28,6 +32,14 @@ def native_half_types(device: torch.device) -> list[torch.dtype]:
     return [dtype for dtype, present in native.items() if present]
 
 
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and each step then pays to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
 class Hardware:
     def __init__(self, device: torch.device, amp: str = "") -> None:
         self.device, self.on_gpu = device, device.type == "cuda"
@@ -39,6 +51,8 @@ class Hardware:
         if self.on_gpu:
             torch.backends.cudnn.benchmark = True
             self._copier = torch.cuda.Stream(device)
+        else:
+            keep_freed_memory()
 
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.on_gpu else "the CPU"
@@ -59,7 +73,7 @@ class Hardware:
         tensor.record_stream(computing)
         return tensor
 
-    def for_inference(self, network: nn.Module) -> nn.Sequential:
+    def for_inference(self, network: nn.Module) -> nn.Module:
         return speed.for_inference(network.to(self.device), self.half is not None)
 
     def evaluate(self, network: nn.Module, inputs: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from t7port.models import speed
 from t7port.models.checkpoint_file import SHARD, State
-from t7port.models.layers import Dropout, leaves
+from t7port.models.layers import BatchNorm, Dropout, leaves
 from t7port.models.tree import Tree, from_tree, to_tree
 from t7port.options import Options
 from t7port.training.distributed import Ranks
@@ -55,6 +55,8 @@ class Learner:
         self.n_trainable = n_trainable(options, epoch)
         for layer in self._layers()[: -self.n_trainable]:
             layer.requires_grad_(False)
+        for layer in leaves(self.network):
+            layer.train(not (options.freeze_bn and isinstance(layer, BatchNorm)))
         self.dropouts = [layer for layer in leaves(self.network) if isinstance(layer, Dropout) and layer.p]
         if not self.sharded:  # FSDP cuts contiguous parameters only
             speed.lay_out(self.network, hardware.half is not None)

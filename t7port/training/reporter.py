@@ -152,7 +152,8 @@ class Reporter:
         self.log("train", {"epoch": epoch, "loss": loss, "acc": accuracy, "lr": learning_rate})
         seconds = time.perf_counter() - self.epoch_started
         say(
-            f"Epoch: [{epoch}][TRAINING SUMMARY] Total Time(s): {seconds:.2f}\tLoss: {loss:.2f}\tAcc: {accuracy:.3f}\t\n"
+            f"Epoch: [{epoch}][TRAINING SUMMARY] Total Time(s): {seconds:.2f}\t"
+            f"Loss: {loss:.2f}\tAcc: {accuracy:.3f}\t\n"
         )
 
     def end_epoch(self, epoch: int, learning_rate: float, scores: dict[str, dict[str, float]]) -> None:

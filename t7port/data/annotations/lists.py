@@ -35,7 +35,7 @@ def _lines(path: Path | str, text: str | None = None) -> list[tuple[str, str]]:
 
 def split_line(line: str) -> tuple[str, list[int]]:
     """The path, which may contain spaces, and the whole numbers after it."""
-    end, numbers = len(line), []
+    end, numbers = len(line), list[int]()
     while len(numbers) < 8:
         start = max(line.rfind(separator, max(end - 12, 0), end) for separator in SEPARATORS)
         if start <= 0 or not line[start + 1 : end].isdecimal():

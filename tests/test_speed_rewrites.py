@@ -1,0 +1,68 @@
+"""Every rewrite against the plain form, in float64 so that only a mistake could show."""
+
+import pytest
+import torch
+from helpers import TINY
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from t7port import load_model
+from t7port.models import speed, temporal
+from t7port.models.initial import draw_weights
+from t7port.models.layers import BatchNorm, Conv
+from t7port.models.resnet import resnet
+from t7port.models.tree import copy_of
+from t7port.torch7.random import Stream
+
+
+def assert_trains_alike(plain, x, tolerance=1e-9):
+    fast = copy_of(plain).train()
+    speed.lay_out(fast, True)
+    speed.rewrite(fast)
+    results = []
+    for network in (plain.train(), fast):
+        output = network(x.requires_grad_())
+        weights = torch.arange(output.numel(), dtype=x.dtype).sin().view(output.shape)
+        results.append([output, *torch.autograd.grad(output, [x, *network.parameters()], weights), *network.buffers()])
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
+
+
+def drawn(*layers):
+    torch.manual_seed(0)
+    network = nn.Sequential(*layers).double()
+    draw_weights(network, Stream())
+    return network
+
+
+@given(st.integers(1, 20), st.sampled_from([1, 2, 3, 5, 7]), st.integers(1, 2), st.integers(0, 3), st.booleans())
+def test_convolution(frames, size, stride, padding, bias):
+    conv = Conv(2, 3, (size, 3, 2), (stride, 2, 1), (min(padding, size // 2), 1, 0), bias=bias)
+    assert_trains_alike(drawn(conv), torch.randn(3, 2, max(frames, size - 2 * conv.padding[0]), 5, 4).double())
+
+
+def test_convolution_in_chunks(monkeypatch):
+    monkeypatch.setattr(temporal, "CHUNK_BYTES", 1)
+    assert_trains_alike(drawn(Conv(2, 3, 3, 1, 1)), torch.randn(5, 2, 8, 24, 24).double())
+
+
+@pytest.mark.parametrize("signs", [(1, 1, 1), (1, -1, -1)])
+@pytest.mark.parametrize("pool", [nn.MaxPool3d(3, 2, 1), nn.MaxPool3d(2, ceil_mode=True)])
+def test_pooling_first(signs, pool):
+    network = drawn(BatchNorm(3), nn.ReLU(True), pool, Conv(3, 2, 1), nn.ReLU(True), pool)
+    network[0].weight.data *= torch.tensor(signs)
+    assert_trains_alike(network, torch.randn(2, 3, 5, 7, 6).double())
+
+
+def test_a_whole_resnet():
+    assert_trains_alike(drawn(resnet(10, "A", 3, (16, 24, 24))), torch.randn(4, 3, 16, 24, 24).double(), 1e-8)
+
+
+def test_inference(monkeypatch):
+    monkeypatch.setattr(speed, "PIECE_VALUES", 2 * 3 * 8 * 20 * 24)
+    torch.manual_seed(0)
+    plain, x = load_model(TINY), torch.randn(5, 3, 8, 20, 24) * 60
+    expected, fast = plain(x), speed.for_inference(plain)
+    assert sum(isinstance(layer, BatchNorm) for layer in fast.modules()) == 1  # the one after a linear layer
+    torch.testing.assert_close(fast(x), expected, atol=1e-4, rtol=1e-4)
+    assert plain(x).equal(expected)
