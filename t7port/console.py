@@ -30,8 +30,10 @@ def notify(text: str) -> None:
 
 
 def print_line(text: str, stream: Any) -> None:
+    """What the stream's encoding lacks is escaped: a name must not end a run."""
+    encoding = stream.encoding or "utf-8"
     with tqdm.external_write_mode(stream, nolock=True):
-        print(text.encode(errors="backslashreplace").decode(), file=stream, flush=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def progress(title: str, total: int | None, unit: str, done: int = 0, items: Iterable[Any] | None = None) -> Any:

@@ -14,6 +14,25 @@ RECIPES: dict[str, dict[str, Any]] = {
     "finetune": {
         "model": "resnet",
         "pretrained_2d": "timm/resnet18.a1_in1k",
+        "inflation": "motion",
+        # With so few videos, training more than the last stage and the classifier overfits.
+        "freeze_params": 11,
+        "freeze_bn": True,
+        "sample_size": "224",
+        "sample_duration": 3,
+        "frame_stride": 5,
+        "crop": "r",
+        "n_scales": 2,
+        "optimizer": "adamw",
+        "learning_rate": 1e-3,
+        "weight_decay": 0.05,
+        "lr_schedule": "cosine",
+        "warmup_epochs": 2.0,
+        "label_smoothing": 0.1,
+        "batch_size": 12,
+        "n_epochs": 20,
+        "val_every": 5,
+        "amp": "auto",
     },
 }
 

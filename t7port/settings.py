@@ -40,8 +40,11 @@ def make_options(**flags: Any) -> Options:
     """Options from flags, over those of a recipe, of SageMaker and the defaults. Paths become absolute."""
     given = {name: _checked(name, value) for name, value in flags.items() if value is not None}
     recipe = dict(RECIPES.get(given.get("recipe", ""), {}))
-    if given.get("premodel_path"):
-        recipe.pop("pretrained_2d", None)
+    for ours, theirs in (("pretrained_2d", "premodel_path"), ("lr_schedule", "lr_path")):
+        if given.get(theirs):  # the user's own choice takes the place of the recipe's
+            recipe.pop(ours, None)
+    if given.get("precision") == "fp64":
+        recipe.pop("amp", None)
     values = {"result_path": Options.result_path, **_sagemaker_defaults(), **recipe, **given}
     root = values.get("root_path", "")
     for name in ROOTED:

@@ -6,8 +6,10 @@ import time
 
 import psutil
 import pytest
+import torch
 from helpers import (
     REFERENCE,
+    ROOT,
     TINY,
     all_end,
     logs_of,
@@ -194,3 +196,13 @@ def test_a_full_disk_leaves_earlier_files_whole(videos, finished, tmp_path, room
     assert process.returncode == 1 and before.items() <= snapshot(tmp_path).items()
     assert not list(tmp_path.rglob("*.partial"))
     assert_same_run(train(**tiny_run(videos, tmp_path, n_epochs=3)), finished, 3)
+
+
+def test_checkpoint_format_1_opens_whole(videos, tmp_path):
+    stored = ROOT / "tests/formats/checkpoint_1.pt"
+    flags = {"optimizer": "adamw", "ema": 0.9, "learning_rate": 0, "batch_size": 4, "n_threads": 0}
+    train(video_path=videos, result_path=tmp_path, continue_from=stored, n_epochs=2, freeze_bn=True, **flags)
+    assert weights_of(tmp_path / "model_2.t7").equal(weights_of(stored))
+    state = torch.load(tmp_path / "checkpoints/epoch_0002.pt")
+    assert state["optimiser"]["slots"][0]["step"] == 8 and state["options"]["sample_size"] == "20x24"
+    assert state["labels"] == ["falling", "growing", "rising", "shrinking"]

@@ -33,7 +33,8 @@ def read_log(path: PathLike) -> pd.DataFrame:
         raise InputError(f"{path}: not UTF-8 text") from None
     except ValueError as error:
         raise InputError(f"{path}: not a log of numbers: {str(error).strip()}") from None
-    if {"epoch", "batch", "iter"} <= set(frame.columns) and frame["iter"].max() >= EXACT_BELOW:
+    rounded = b"e+0" in data[-4096:]
+    if rounded and {"epoch", "batch", "iter"} <= set(frame.columns) and frame["iter"].max() >= EXACT_BELOW:
         _recover_counters(frame)
     for name in frame.columns:
         if not MEASURES.search(str(name)) and _is_whole(frame[name].to_numpy()):

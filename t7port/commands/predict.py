@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from t7port.arguments import add_flags, at_least
-from t7port.console import notify
+from t7port.console import notify, print_line
 from t7port.errors import InputError, VideoError
 from t7port.files import replacing, spreadsheet_text
 
@@ -145,7 +145,7 @@ def _table(results: Iterator[Result], per_clip: bool, stream: TextIO) -> None:
             form = "frames {first_frame}-{last_frame}" if result["start"] is None else "{start:8.2f} -{end:8.2f} s"
             labels = ", ".join("{label} {probability:.1%}".format(**found) for found in result["labels"])
             lines.append(f"  {form.format(**result)}  {labels}")
-        print(*(line.encode(errors="backslashreplace").decode() for line in lines), sep="\n", file=stream)
+        print_line("\n".join(lines), stream)
 
 
 def _json(results: Iterator[Result], per_clip: bool, stream: TextIO) -> None:

@@ -101,7 +101,8 @@ class Learner:
             for started in (True, False)
             if (members := [p for p, slot in zip(parameters, slots) if p.requires_grad and bool(slot) == started])
         ]
-        fused = options.precision == "fp32" and not self.sharded
+        # Fused SGD would leave its momentum uninitialised when loss scaling skips the first step.
+        fused = options.precision == "fp32" and not self.sharded and self.hardware.half != torch.float16
         optimiser: torch.optim.Optimizer
         if options.optimizer == "sgd":
             default = 0.0 if options.nesterov else options.momentum

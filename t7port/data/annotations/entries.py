@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -116,9 +117,11 @@ def from_rows(layout: str, rows: list[Row], labels: list[str] | None = None) -> 
 def _refuse_near_twins(labels: list[str], rows: list[Row]) -> None:
     spellings: dict[str, str] = {}
     for label in labels:
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
+        if (
+            other := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(".\0"), label)
+        ) != label:
             where = next(row.where for row in rows if row.label == label)
-            raise InputError(f"{where}: the labels {other!r} and {label!r} differ only in letter case")
+            raise InputError(f"{where}: the labels {other!r} and {label!r} differ only in letter case or form; use one")
 
 
 def assign_subsets(entries: list[Entry], fraction: float, earlier: Mapping[str, str]) -> list[Entry]:

@@ -49,7 +49,7 @@ def _video_lines(path: Path | str, text: str | None = None) -> Iterator[tuple[st
     """Place, path and numbers of each line, less title lines above the first video."""
     lines = [(where, *split_line(line)) for where, line in _lines(path, text)]
     if not lines:
-        return
+        raise InputError(f"{path}: lists no videos")
     _, last_name, last_numbers = lines[-1]
 
     def like_the_last(name: str, numbers: list[int]) -> bool:

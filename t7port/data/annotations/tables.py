@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 
@@ -93,7 +94,8 @@ def _read(text: str, path: str, delimiter: str, columns: list[str], header_line:
         if word and word.lower() not in SUBSET_WORDS:
             raise InputError(f"{where}: the subset {word!r} is not train, val or test")
         subset = SUBSET_WORDS[word.lower()] if word else default_subset
-        if not values.get("label") and subset != TESTING:
+        values["label"] = unicodedata.normalize("NFC", values.get("label", ""))
+        if not values["label"] and subset != TESTING:
             raise InputError(f"{where}: no label; only test videos may lack one")
         rows.append(make_row(where, values, subset, delimiter))
     assigned = {row.subset != UNASSIGNED for row in rows}
