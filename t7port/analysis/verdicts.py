@@ -29,7 +29,7 @@ def verdicts(run: Run) -> pd.DataFrame:
         for video, guess, score in zip(guesses["video"], guesses["label"].fillna("(no label)"), guesses["score"]):
             about = facts.get(video, {})
             # The Lua's Kinetics keys start with the true label.
-            labels = about.get("labels") or ([video.split("/")[0]] if subset == "val" and "/" in video else [])
+            labels = about.get("labels") or ([video.rpartition("/")[0]] if subset == "val" and "/" in video else [])
             if labels:
                 truth = guess if guess in labels else labels[0]
                 rows.append((video, truth, guess, np.exp(score), about.get("path"), about.get("frames")))

@@ -14,6 +14,7 @@ from t7port.models.tree import Tree, from_tree, to_tree
 from t7port.options import Options
 from t7port.training.distributed import Ranks
 from t7port.training.hardware import Hardware
+from t7port.training.optimiser import Optimiser
 from t7port.training.sync_norm import synchronise
 
 
@@ -92,34 +93,14 @@ class Learner:
             return nn.parallel.DistributedDataParallel(self.network, forward_sync_buffers=False)
         return self.network
 
-    def _optimiser(self, saved: State) -> torch.optim.Optimizer:
-        options, parameters = self.options, list(self.network.parameters())
-        # SGD's first step takes the gradient as it is, so a layer that starts late needs a group of its own.
-        slots = saved["slots"] if saved.get("kind") == options.optimizer else [{}] * len(parameters)
-        groups = [
-            {"params": members}
-            for started in (True, False)
-            if (members := [p for p, slot in zip(parameters, slots) if p.requires_grad and bool(slot) == started])
+    def _optimiser(self, saved: State) -> Optimiser:
+        parameters = list(self.network.parameters())
+        stored = saved["slots"] if saved.get("kind") == self.options.optimizer else [{}] * len(parameters)
+        slots = [
+            {name: value.clone() if name == "step" else _laid_out_like(p, value) for name, value in slot.items()}
+            for p, slot in zip(parameters, stored, strict=True)
         ]
-        # Fused SGD would leave its momentum uninitialised when loss scaling skips the first step.
-        fused = options.precision == "fp32" and not self.sharded and self.hardware.half != torch.float16
-        optimiser: torch.optim.Optimizer
-        if options.optimizer == "sgd":
-            default = 0.0 if options.nesterov else options.momentum
-            dampening = default if options.dampening is None else options.dampening
-            optimiser = torch.optim.SGD(
-                groups, 0.0, options.momentum, dampening, nesterov=options.nesterov, fused=fused
-            )
-        else:
-            optimiser = (torch.optim.Adam if options.optimizer == "adam" else torch.optim.AdamW)(groups, fused=fused)
-        for parameter, slot in zip(parameters, slots):
-            if slot and parameter.requires_grad:
-                counter_device = parameter.device if fused else "cpu"
-                optimiser.state[parameter] = {
-                    name: value.to(counter_device, copy=True) if name == "step" else _laid_out_like(parameter, value)
-                    for name, value in slot.items()
-                }
-        return optimiser
+        return Optimiser(parameters, slots, self.options, fused=self.options.precision == "fp32" and not self.sharded)
 
     @contextmanager
     def gathering_gradients(self, updates: bool) -> Iterator[None]:
@@ -130,16 +111,15 @@ class Learner:
 
     def update(self, learning_rate: float, weight_decay: float) -> Tensor:
         """Apply and clear the gradients. Returns their norm before any clipping."""
-        for group in self.optimiser.param_groups:
-            group.update(lr=learning_rate, weight_decay=weight_decay)
-        self.scaler.unscale_(self.optimiser)
+        optimiser: Any = self.optimiser
+        self.scaler.unscale_(optimiser)
         parameters = [parameter for parameter in self.network.parameters() if parameter.grad is not None]
         norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
         if self.options.clip_grad:
             nn.utils.clip_grads_with_norm_(parameters, self.options.clip_grad, norm)
-        self.scaler.step(self.optimiser)
+        self.scaler.step(optimiser, learning_rate, weight_decay)
         self.scaler.update()
-        self.optimiser.zero_grad()
+        self.network.zero_grad()
         if self.options.ema:
             self._update_average()
         return whole(norm)
@@ -164,14 +144,7 @@ class Learner:
         self.ranks.copy_from_first(buffers + self.average[len(self.average) - len(buffers) :])
 
     def state(self, value_of: Callable[[Tensor], Any] = whole) -> State:
-        slots = [
-            {
-                name: value_of(value)
-                for name, value in self.optimiser.state.get(parameter, {}).items()
-                if value is not None
-            }
-            for parameter in self.network.parameters()
-        ]
+        slots = [{name: value_of(value) for name, value in slot.items()} for slot in self.optimiser.slots]
         return {
             **{f"network{variant}": tree for variant, tree in self.trees(value_of).items()},
             "optimiser": {"kind": self.options.optimizer, "slots": slots},
