@@ -81,19 +81,19 @@ class Bench:
         folders = {"frame folders from `prepare`": self.small_frames, "frame folders as given": self.arguments.frames}
         for name, folder in folders.items():
             if folder:
-                row(f"clips from {name}", "clips/s", *self.loaders(self.table(folder, 640), ["Pillow"])[:3], "4x")
+                row(f"clips from {name}", "clips/s", *self.loaders(self.table(folder, 1280), ["Pillow"])[:3], "4x")
 
     def videos(self):
         row(
             "clips from video files",
             "clips/s",
-            *self.loaders(self.table(self.small_videos, 320), self.readers)[:3],
+            *self.loaders(self.table(self.small_videos, 480), self.readers)[:3],
             "2x",
         )
 
     def large(self):
         videos = Path(self.arguments.large or self.drawn(1, 300, (1280, 720)))
-        table = self.table(videos, 32, keep=lambda video: min(video.read(0, 1).shape[1:3]) >= 720)
+        table = self.table(videos, 48, keep=lambda video: min(video.read(0, 1).shape[1:3]) >= 720)
         frames = next(self.names)
         with open(table) as file:
             (unique := table.with_suffix(".once.csv")).write_text("".join(dict.fromkeys(file)))

@@ -15,8 +15,9 @@ from t7port.data.source import Frame, Source, VideoInfo
 from t7port.data.video_index import UNKNOWN, VideoIndex, index_of
 from t7port.errors import VideoError
 
-# Codecs in which nothing depends on a frame marked as not a reference (HEVC's upper layers may).
-SKIPPABLE = ("h264", "mpeg4", "mpeg2video", "mpeg1video")
+# Codecs in which nothing depends on a frame that is not a reference. HEVC's upper layers may, and XviD
+# packs two frames into one packet.
+SKIPPABLE = ("h264", "mpeg2video", "mpeg1video")
 SHORT_WALK = 64  # packets that are quicker to pass over than to seek past
 
 
