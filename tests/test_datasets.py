@@ -16,6 +16,7 @@ from t7port.data.dataset import Sample
 from t7port.data.plans import scoring_clips, training_clip, validation_clips
 from t7port.data.source import VideoInfo
 from t7port.options import Options
+from t7port.training import advice
 
 SMALL = {"sample_size": 8, "sample_duration": 4, "n_threads": 0}
 
@@ -148,6 +149,16 @@ def test_many_failures_stop_the_run(tmp_path, capsys):
         (write_frames(tmp_path / "v/train" / "ab"[i % 2] / str(i), 1) / "image_00001.jpg").write_bytes(b"junk")
     assert t7port("train", **tiny_run(tmp_path / "v", tmp_path / "out", batch_size=2)) == 1
     assert "stopped after 4 videos failed" in capsys.readouterr().err
+
+
+def test_prepare_is_suggested_once_and_only_for_large_videos(videos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(advice, "LEAST_WAIT", 0)
+    monkeypatch.setattr(advice.Advice, "note", lambda self, *_, note=advice.Advice.note: note(self, 3, 1))
+    for label in "ab":
+        write_video(tmp_path / "large/train" / label / "v.mp4", 8, size=(640, 360))
+    for name, folder, times in (("small", videos, 0), ("big", tmp_path / "large", 1)):
+        assert t7port("train", **tiny_run(folder, tmp_path / name, batch_size=1)) == 0
+        assert capsys.readouterr().out.count("`t7port prepare`, training would be up to 4.0 times") == times
 
 
 def test_check(messy, videos, tmp_path, capsys):

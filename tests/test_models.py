@@ -128,6 +128,11 @@ def test_convert_from_a_gpu_t7(suffix, tmp_path):
     assert t7port("convert", source, target, **TINY_CLIPS) == 1
 
 
+def test_convert_without_a_clip_size_leaves_the_network_as_it_is(tmp_path):
+    assert t7port("convert", REFERENCE / "models/tiny_cuda.t7", tmp_path / "cpu.t7") == 0
+    assert_recorded(load_model(tmp_path / "cpu.t7"), "tiny_cuda.t7")
+
+
 def test_a_checkpoint_converts_to_the_same_weights(finished, tmp_path):
     assert t7port("convert", finished / "checkpoints/epoch_0003.pt", tmp_path / "m.t7", precision="fp64") == 0
     assert weights_of(tmp_path / "m.t7").equal(weights_of(finished / "model_3.t7").double())
@@ -147,7 +152,7 @@ def test_a_checkpoint_never_runs_code(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-def test_an_inflated_resnet_is_the_2d_one_on_a_still_clip(tmp_path):
+def test_an_inflated_resnet_is_the_2d_one_on_a_still_clip(tmp_path, videos):
     torch.manual_seed(0)
     weights = {}
 
@@ -173,3 +178,16 @@ def test_an_inflated_resnet_is_the_2d_one_on_a_still_clip(tmp_path):
     inflate(network, read_2d(str(tmp_path / "2d.safetensors")), "2d", torch.from_numpy(MEAN))
     features = split_at_classifier(network.eval())[0]((image - ours)[:, :, None].expand(-1, -1, 6, -1, -1))
     torch.testing.assert_close(features, x.mean((2, 3)), atol=1e-4, rtol=1e-4)
+
+    # With motion, the stem gives the 2D convolution of the difference between frames.
+    inflate(network, weights, "2d", torch.from_numpy(MEAN), motion=True)
+    clip, gain = torch.rand(1, 3, 3, 16, 16), IMAGENET_DEVIATION.mean() / IMAGENET_DEVIATION
+    change = (clip[:, :, 1] - clip[:, :, 0]) * gain.float().view(3, 1, 1)
+    torch.testing.assert_close(
+        network[0](clip)[:, :, 0], functional.conv2d(change, weights["conv1.weight"], None, 2, 3)
+    )
+
+    flags = {"recipe": "finetune", "pretrained_2d": tmp_path / "2d.safetensors", "sample_size": 32, "n_epochs": 1}
+    assert t7port("train", video_path=videos, result_path=tmp_path / "out", **flags) == 0
+    stored = read_json(tmp_path / "out/opts.json")
+    assert (stored["resnet_depth"], stored["shortcut_type"], stored["optimizer"]) == (10, "B", "adamw")

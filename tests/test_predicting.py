@@ -42,6 +42,14 @@ def test_predict_and_test_video_give_the_same_scores(finished, tmp_path, capsys,
         assert sum(c["probability"] for c in ours["labels"]) == pytest.approx(1)
 
 
+def test_the_port_s_t7_knows_its_labels_and_clip_size(videos, finished, capsys):
+    screens = []
+    for model in ("model_3.t7", "checkpoints/epoch_0003.pt"):
+        assert t7port("predict", finished / model, videos / "rising") == 0
+        screens.append(capsys.readouterr().out)
+    assert screens[0] == screens[1] and "%  falling" in screens[0]
+
+
 def test_clip_and_video_accuracy_by_hand(videos, finished):
     model = load_model(finished / "model_3.t7")
     with ClipLoader(videos, subset="validation", n_threads=0, **TINY_CLIPS) as loader:

@@ -203,5 +203,11 @@ def test_debug_takes_a_few_steps_of_every_phase(videos, tmp_path):
     assert run.accuracy["val"]["videos_scored"] == 3
 
 
+def test_freeze_bn_keeps_the_statistics(videos, tmp_path):
+    trained = load_model(train(**tiny_run(videos, tmp_path, freeze_bn=True, learning_rate=1e-3)) / "model_2.t7")
+    loaded = load_model(TINY)
+    assert all(map(torch.equal, trained.buffers(), loaded.buffers())) and not trained[1].weight.equal(loaded[1].weight)
+
+
 def test_a_batch_of_one(videos, tmp_path):
     assert weights_of(train(**tiny_run(videos, tmp_path, batch_size=1, n_epochs=1)) / "model_1.t7").isfinite().all()

@@ -133,6 +133,13 @@ def test_begin_epoch_is_exact_from_a_checkpoint_and_takes_any_flags(videos, fini
     assert weights_of(run / "replaced/2/model_3.t7").equal(weights_of(finished / "model_3.t7"))
 
 
+def test_starting_over_leaves_nothing_of_the_run_before(videos, tmp_path):
+    train(**tiny_run(videos, tmp_path, save_initial_checkpoint=True))
+    train(**tiny_run(videos, tmp_path, begin_epoch=1, n_epochs=1, manual_seed=3))
+    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["epoch_0001.pt"]
+    assert {"epoch_0000.pt", "model_0.t7", "model_2.t7", "opts.json"} <= {p.name for p in tmp_path.glob("replaced/1/*")}
+
+
 def test_begin_epoch_in_a_lua_folder_keeps_earlier_rows(videos, tmp_path):
     recorded = REFERENCE / "runs/resnet10"
     lua = shutil.copytree(recorded, tmp_path / "lua")

@@ -24,5 +24,4 @@ def configure(parser: ArgumentParser) -> None:
 def run(source: str, target: str, **settings: Any) -> None:
     from t7port.models.convert import convert
 
-    difference = convert(source, target, **settings)
-    say(f"wrote {target}; its outputs are within {difference:.1e} of the source's")
+    say(f"wrote {target}; {convert(source, target, **settings)}")

@@ -32,7 +32,9 @@ def add_model_and_videos(parser: ArgumentParser) -> None:
 
 def configure(parser: ArgumentParser) -> None:
     add_model_and_videos(parser)
-    parser.add_argument("--labels", metavar="FILE", help="class names for a .t7: one per line, or an annotation")
+    parser.add_argument(
+        "--labels", metavar="FILE", help="class names for a .t7 of the Lua's: one per line, or an annotation"
+    )
     parser.add_argument("--top", type=int, default=5, metavar="N", help="labels to give (default: 5)")
     parser.add_argument("--per_clip", action="store_true", help="a result for each clip, with its times")
     parser.add_argument("--format", choices=WRITERS, help="(default: by --output's ending, or table)")

@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from t7port.console import counted
@@ -171,8 +172,9 @@ def _chosen_split(entries: list[Entry], options: Options) -> list[Entry]:
     earlier: dict[str, str] = {}
     for path in filter(None, (options.premodel_path, options.continue_from, options.result_path)):
         folder = os.path.dirname(path) if os.path.isfile(path) or path.endswith(".pt") else path
-        if os.path.isfile(file := os.path.join(folder.removesuffix("/checkpoints"), SPLIT_FILE)):
-            earlier.update((entry.key, entry.subset) for entry in read_annotation([file]).entries)
+        run = Path(folder.removesuffix("/checkpoints"))
+        if (run / SPLIT_FILE).is_file() and (run / "opts.json").is_file():
+            earlier.update((entry.key, entry.subset) for entry in read_annotation([str(run / SPLIT_FILE)]).entries)
     return assign_subsets(entries, options.val_fraction, earlier)
 
 

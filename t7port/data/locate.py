@@ -25,13 +25,15 @@ class _Listing:
         self.stems = {without_suffix(name): name for name in reversed(names) if has_video_suffix(name)}
         self._folded: dict[str, list[str]] | None = None
 
-    def match(self, name: str) -> str | None:
-        """The entry called `name`; failing that with any extension; failing that in any letter case."""
+    def match(self, name: str, any_case: bool = False) -> str | None:
+        """The entry called `name`; failing that with any extension; failing that, perhaps, in another case."""
         if name in self.exact or name in (".", ".."):
             return name
         stem = without_suffix(name)
         if stem in self.exact or stem in self.stems:
             return stem if stem in self.exact else self.stems[stem]
+        if not any_case:
+            return None
         if self._folded is None:
             self._folded = {}
             for other in sorted(self.exact | set(self.stems)):
@@ -93,5 +95,5 @@ class Locator:
             return None
         if folder not in self._listings:
             self._listings[folder] = _Listing(folder)
-        found = self._listings[folder].match(base)
+        found = self._listings[folder].match(base, not self.lua_only)
         return None if found is None else os.path.normpath(os.path.join(folder, found))

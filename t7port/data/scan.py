@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from t7port.console import progress
+from t7port.console import notify, progress
 from t7port.data import cache
 from t7port.data.frame_folder import SIDE_FILES
 from t7port.data.source import Naming, VideoInfo
@@ -16,6 +16,7 @@ from t7port.errors import VideoError
 
 Scanned = VideoInfo | str  # or why it cannot be read
 PER_JOB = 8
+MANY = 1000
 
 
 def scan(paths: list[str], root: str, queue: TaskQueue) -> dict[str, Scanned]:
@@ -39,6 +40,8 @@ def scan(paths: list[str], root: str, queue: TaskQueue) -> dict[str, Scanned]:
         bar.update(len(described))
 
     fresh = list(stamps)
+    if len(fresh) >= MANY:  # the bar shows only on a terminal
+        notify(f"scanning {len(fresh):,} videos; later runs will not need to")
     try:
         with progress("scanning", len(fresh), "video") as bar:
             for i in range(0, len(fresh), PER_JOB):

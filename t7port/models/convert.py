@@ -20,7 +20,7 @@ from t7port.files import partial_name
 from t7port.models.checkpoint_file import is_checkpoint, read_checkpoint, write_checkpoint
 from t7port.models.layers import Linear, leaves
 from t7port.models.storage import Saved, read_saved, write_t7
-from t7port.models.surgery import fit_to_clips
+from t7port.models.surgery import accepted_clip_shape, fit_to_clips
 from t7port.models.tree import copy_of, from_tree, to_tree
 from t7port.settings import inherit, make_options
 
@@ -31,8 +31,8 @@ ONNX_MODULES = ("onnx", "onnxruntime", "onnxscript")
 
 def convert(
     source: str, target: str, labels: str | None, use_ema: bool, force: bool, precision: str | None, **clip: Any
-) -> float:
-    """Returns the largest difference between the two files' outputs. The target appears only if that is small."""
+) -> str:
+    """Returns how far apart the two files' outputs are. The target appears only if they are close."""
     path = Path(target)
     if path.suffix not in WRITERS:
         raise InputError(f"{target}: the name must end in one of {', '.join(WRITERS)}")
@@ -49,7 +49,10 @@ def convert(
     saved.labels = read_labels(labels) if labels else saved.labels
     options = inherit(make_options(**clip), saved.options)
     saved.options = {**saved.options, **{name: getattr(options, name) for name in clip}}
-    example = _example(saved.network, options.clip_shape, source)
+    try:
+        example = _example(saved.network, options.clip_shape if "sample_size" in saved.options or clip else None)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
     precision = precision or ("fp32" if path.suffix in (".pt2", ".onnx") else None)
     dtype = {None: example.dtype, "fp32": torch.float32, "fp64": torch.float64}[precision]
     with torch.no_grad():
@@ -68,29 +71,29 @@ def convert(
             os.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
-    return difference
+    shape = "x".join(map(str, example.shape[1:]))
+    return f"on inputs of {shape}, its outputs are within {difference:.1e} of the source's"
 
 
-def _example(network: nn.Sequential, clip_shape: tuple[int, int, int], source: str) -> Tensor:
+def _example(network: nn.Sequential, clip_shape: tuple[int, int, int] | None) -> Tensor:
+    """A random batch. Where no clip shape is known, the network stays as it is and one is found that it takes."""
     first = next((layer for layer in leaves(network) if list(layer.parameters())), None)
     if first is None:
-        raise InputError(f"{source}: the network has no weights")
-    shape: tuple[int, ...] = (3, *clip_shape)
+        raise InputError("the network has no weights")
+    dtype = torch.promote_types(next(first.parameters()).dtype, torch.float32)
+    network.to(dtype)
     if isinstance(first, Linear):
-        shape = (first.in_features,)
+        shape: tuple[int, ...] = (first.in_features,)
+    elif clip_shape is None:
+        shape = (3, *accepted_clip_shape(network))
     else:
-        try:
-            fit_to_clips(network, clip_shape)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
-    dtype = next(first.parameters()).dtype
-    network.to(dtype if dtype == torch.float64 else torch.float32)
-    values = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0)) * 60
-    return values.to(next(first.parameters()).dtype)
+        fit_to_clips(network, clip_shape)
+        shape = (3, *clip_shape)
+    return (torch.randn(2, *shape, generator=torch.Generator().manual_seed(0)) * 60).to(dtype)
 
 
 def _t7(path: Path, saved: Saved, example: Tensor, state: dict[str, Any]) -> Model:
-    write_t7(path, to_tree(saved.network), example.dtype)
+    write_t7(path, to_tree(saved.network), example.dtype, saved.labels, saved.options)
     return read_saved(path).network
 
 

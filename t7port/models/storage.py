@@ -1,5 +1,7 @@
 """Networks in files: Torch7's and the port's own."""
 
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,13 +15,16 @@ from t7port.models.checkpoint_file import State, is_checkpoint, read_checkpoint
 from t7port.models.t7_network import t7_of_tree, tree_of_t7
 from t7port.models.tree import Tree, from_tree
 from t7port.options import Options
+from t7port.settings import INHERITED
 from t7port.torch7.t7_reader import load_t7
 from t7port.torch7.t7_writer import save_t7
+
+NOTE = "t7port"
 
 
 @dataclass
 class Saved:
-    """A network, and what its file says about it. A `.t7` says nothing."""
+    """A network, and what its file says about it. A `.t7` of the Lua's says nothing."""
 
     network: nn.Sequential
     labels: list[str] = field(default_factory=list)
@@ -49,7 +54,8 @@ def read_saved(path: PathLike, state: State | None = None) -> Saved:
     value = load_t7(path) if state is None else None
     try:
         if state is None:
-            return Saved(from_tree(tree_of_t7(value)).eval())
+            tree = tree_of_t7(value)
+            return Saved(from_tree(tree).eval(), *_read_note(tree))
         return Saved(from_tree(state.get("network", {})).eval(), state.get("labels", []), state.get("options", {}))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -60,5 +66,25 @@ def load_model(path: PathLike, dtype: torch.dtype = torch.float32) -> nn.Sequent
     return surgery.with_log_softmax(read_saved(path).network).to(dtype).eval()
 
 
-def write_t7(path: PathLike, tree: Tree, dtype: torch.dtype) -> None:
+def write_t7(
+    path: PathLike, tree: Tree, dtype: torch.dtype, labels: Sequence[str] = (), options: Mapping[str, Any] = {}
+) -> None:
+    """Labels and clip size go in a field of the classifier, which the Lua ignores, and drops when it fine-tunes."""
+    known = {name: options[name] for name in INHERITED if name in options}
+    if labels or known:
+        _last_linear(tree)[NOTE] = json.dumps({"labels": labels, "options": known})
     save_t7(path, t7_of_tree(tree, dtype))
+
+
+def _last_linear(tree: Tree) -> Tree:
+    if tree["class"] == "Linear":
+        return tree
+    return next(filter(None, map(_last_linear, reversed(tree.get("modules", ())))), {})
+
+
+def _read_note(tree: Tree) -> tuple[list[str], dict[str, Any]]:
+    try:
+        note = json.loads(_last_linear(tree).get(NOTE, '{"labels": [], "options": {}}'))
+        return list(map(str, note["labels"])), dict(note["options"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise InputError(f"the {NOTE} field of its classifier is damaged") from None

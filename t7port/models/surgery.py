@@ -1,5 +1,7 @@
 """Changes to a saved network, so that it serves another job."""
 
+from itertools import product
+
 import torch
 from torch import nn
 
@@ -7,6 +9,9 @@ from t7port.errors import InputError
 from t7port.models.initial import draw_weights
 from t7port.models.layers import Conv, Flatten, Linear, LogSoftmax, leaves, output_shape
 from t7port.torch7.random import Stream
+
+USUAL_DURATIONS = (16, 8, 32, 64, 4)
+USUAL_SIDES = (112, 224, 160, 128, 96, 64, 48, 32, 24, 20, 16)
 
 
 def trunk(network: nn.Sequential) -> list[tuple[nn.Sequential, int]]:
@@ -70,7 +75,7 @@ def fit_to_clips(network: nn.Sequential, clip_shape: tuple[int, int, int]) -> No
         for n, (pool, after) in enumerate(zip(modules, modules[1:])):
             if isinstance(pool, nn.AvgPool3d) and isinstance(after, Flatten):
                 channels, frames, height, width = output_shape(nn.Sequential(*modules[:n]), (3, *clip_shape))
-                if channels == after.size and not _leaves_one_cell(pool, (frames, height, width)):
+                if channels == after.size and _result(pool, (1, frames, height, width)) != (1, 1, 1, 1):
                     parent, i = places[n]
                     parent[i] = nn.AvgPool3d((frames, height, width), 1)
         output_shape(network, (3, *clip_shape))
@@ -80,8 +85,17 @@ def fit_to_clips(network: nn.Sequential, clip_shape: tuple[int, int, int]) -> No
         raise InputError(f"cannot take clips of {size} (--sample_duration, --sample_size): {cause}") from None
 
 
-def _leaves_one_cell(pool: nn.AvgPool3d, shape: tuple[int, int, int]) -> bool:
+def accepted_clip_shape(network: nn.Sequential) -> tuple[int, int, int]:
+    """A usual shape of clips that the network takes as it is; the Lua's, if that is one."""
+    for height, width in sorted(product(USUAL_SIDES, repeat=2), key=lambda sides: sides[0] != sides[1]):
+        for frames in USUAL_DURATIONS:
+            if _result(network, (3, frames, height, width)):
+                return frames, height, width
+    raise InputError("takes no usual size of clips; give --sample_size and --sample_duration")
+
+
+def _result(network: nn.Module, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     try:
-        return output_shape(pool, (1, *shape)) == (1, 1, 1, 1)
-    except RuntimeError:
-        return False
+        return output_shape(network, shape)
+    except (RuntimeError, InputError):
+        return None

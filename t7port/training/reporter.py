@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from t7port import console
 from t7port.console import say
-from t7port.data.annotations.entries import TRAINING
 from t7port.data.plans import EpochPlan
 from t7port.errors import T7portError
 from t7port.torch7.logger import Logger
+from t7port.training.advice import Advice
 from t7port.training.context import Context
 from t7port.training.hardware import Later
 from t7port.training.progress import Tally
@@ -25,7 +25,6 @@ COLUMNS = {
     "metrics": ("epoch", *METERS, *VALIDATION_METERS),
     "metrics_batch": ("epoch", "batch", "iter", *METERS),
 }
-LARGE_VIDEO = 640 * 360
 
 
 class Step(NamedTuple):
@@ -59,7 +58,7 @@ class Reporter:
         self.pending: list[Step] = []
         self.bar: Any = None
         self.started = time.perf_counter()
-        self.advised = False
+        self.advice = Advice(context.dataset)
 
     def log(self, name: str, row: dict[str, float]) -> None:
         if name in self.logs:
@@ -121,26 +120,13 @@ class Reporter:
             )
         self.bar.set_postfix_str(f"loss {tally.clip_losses / tally.clips:.3f}", refresh=False)
         self.bar.update()
-        if not self.advised and tally.batches >= min(self.plan.n_batches, 20) and tally.waiting > 2:
-            self._advise()
+        self.advice.note(step.waited, took)
 
     def _meters(
         self, clips: int, top1: float, top5: float, norm: float, waited: float, took: float
     ) -> dict[str, float]:
         speed, memory = ratio(clips, waited + took), self.context.hardware.peak_megabytes()
         return dict(zip(METERS, (ratio(top1, clips), ratio(top5, clips), norm, waited, took, speed, memory)))
-
-    def _advise(self) -> None:
-        waiting, stepping = self.tally.waiting, self.tally.stepping
-        if waiting < stepping / 3:
-            return
-        self.advised = True
-        videos = self.context.dataset.videos[TRAINING]
-        if sum(video.scored.video.pixels for video in videos) >= LARGE_VIDEO * len(videos):
-            say(
-                f"{waiting / (waiting + stepping):.0%} of the time goes to waiting for large videos to be decoded. "
-                f"On frames from `t7port prepare`, training would be up to {1 + waiting / stepping:.1f} times as fast."
-            )
 
     def end_training(self, epoch: int, learning_rate: float) -> None:
         self.catch_up()

@@ -20,7 +20,7 @@ class Saver:
 
     def __init__(self, context: Context) -> None:
         self.context, self.folder, self.ranks = context, context.folder, context.ranks
-        self.about = {"labels": context.dataset.labels, "options": to_record(context.options)}
+        self.about: State = {"labels": context.dataset.labels, "options": to_record(context.options)}
         self.fingerprint = context.dataset.fingerprint()
         self.saved_at = time.monotonic()
 
@@ -51,7 +51,8 @@ class Saver:
     def t7(self, learner: Learner, epoch: int) -> None:
         for variant, tree in learner.trees().items():
             if self.ranks.first:
-                write_t7(self.folder.path / f"model_{epoch}{variant}.t7", tree, dtype_of(self.context.options))
+                path = self.folder.path / f"model_{epoch}{variant}.t7"
+                write_t7(path, tree, dtype_of(self.context.options), **self.about)
 
     def best(self, learner: Learner, epoch: int, scores: dict[str, dict[str, float]]) -> bool:
         """Keep each network whose validation loss is its lowest yet. True if the plain one's is."""

@@ -24,7 +24,7 @@ from t7port.training.launch import tested_subset
 from t7port.training.loop import Training
 from t7port.training.objective import class_weights
 from t7port.training.reporter import COLUMNS
-from t7port.training.result_folder import ResultFolder
+from t7port.training.result_folder import Position, ResultFolder
 from t7port.training.signals import catching_signals
 from t7port.training.start import Start, choose_start
 from t7port.training.video_test import VideoTest
@@ -69,10 +69,11 @@ def _write_beginning(start: Start, dataset: Dataset, folder: ResultFolder) -> No
         if start.state.get("data", dataset.fingerprint()) != dataset.fingerprint() and start.resumed:
             say("the training videos have changed since the checkpoint; going on with those there are now")
         if progress.position.epoch <= options.n_epochs:
-            folder.rewind(progress.position, progress.tally.batches)
-            folder.set_aside_scores()
             if not start.resumed and folder.holds_run():
                 folder.set_aside(folder.path / "opts.json", copy=True)
+            builds_on_folder = start.resumed or options.begin_epoch > 1
+            folder.rewind(progress.position if builds_on_folder else Position(0), progress.tally.batches)
+            folder.set_aside_scores()
         elif folder.holds_run():
             suffix = "_eval"  # nothing will be trained, so the record of what was stays as it is
     write_json(folder.path / f"opts{suffix}.json", to_record(options))
