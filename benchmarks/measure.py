@@ -1,5 +1,6 @@
 """Running contenders in turn, and putting their figures in a table."""
 
+import re
 import statistics
 import subprocess
 import sys
@@ -36,8 +37,21 @@ def seconds(*words, allowed=(0,)):
     return time.perf_counter() - started
 
 
+def memory_of(family):
+    """Bytes, with shared pages counted once.
+
+    Shared memory is counted for the whole system: a DataLoader's waiting batches are mapped by no process.
+    """
+    total = psutil.virtual_memory().shared
+    for member in family:
+        sizes = dict(re.findall(r"(Pss\w*): +(\d+)", Path(f"/proc/{member.pid}/smaps_rollup").read_text()))
+        total += (int(sizes["Pss"]) - int(sizes["Pss_Shmem"])) * 1024
+    return total
+
+
 def training(words, batch_size, warm, timed):
     """Clips per second over `timed` batches after `warm`, peak megabytes of the process tree, and share waiting."""
+    before = memory_of([])
     with tempfile.TemporaryDirectory() as results:
         words = [*words, *(["--result_path", results] if words[0] == "-m" else [])]
         with psutil.Popen([sys.executable, *map(str, words)], stdout=subprocess.PIPE, text=True) as process:
@@ -47,10 +61,10 @@ def training(words, batch_size, warm, timed):
                 # Summing shared pages once (PSS) walks the page tables, so do it only when memory reaches a new high.
                 highest = 0
                 while not over.wait(0.05):
-                    with suppress(psutil.Error):
+                    with suppress(psutil.Error, OSError):
                         if (resident := process.memory_info().rss) > highest * 1.02:
                             highest, family = resident, [process, *process.children(recursive=True)]
-                            peak[0] = max(peak[0], sum(member.memory_full_info().pss for member in family))
+                            peak[0] = max(peak[0], memory_of(family) - before)
 
             watcher = threading.Thread(target=watch)
             watcher.start()

@@ -8,6 +8,7 @@ import csv
 import os
 import random
 import time
+import warnings
 
 import numpy as np
 import torch
@@ -188,6 +189,7 @@ def test(rows, flags):
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # both sides get the same workers
     parser = argparse.ArgumentParser()
     parser.add_argument("job", choices=("load", "train", "test"))
     parser.add_argument("list")

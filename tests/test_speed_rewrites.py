@@ -49,8 +49,8 @@ def test_convolution_in_chunks(monkeypatch):
 @pytest.mark.parametrize("signs", [(1, 1, 1), (1, -1, -1)])
 @pytest.mark.parametrize("pool", [nn.MaxPool3d(3, 2, 1), nn.MaxPool3d(2, ceil_mode=True)])
 def test_pooling_first(signs, pool):
-    network = drawn(BatchNorm(3), nn.ReLU(True), pool, Conv(3, 2, 1), nn.ReLU(True), pool)
-    network[0].weight.data *= torch.tensor(signs)
+    network = drawn(Conv(3, 3, 3, 1, 1), BatchNorm(3), nn.ReLU(True), pool, Conv(3, 2, 1), nn.ReLU(True), pool)
+    network[1].weight.data *= torch.tensor(signs)
     assert_trains_alike(network, torch.randn(2, 3, 5, 7, 6).double())
 
 

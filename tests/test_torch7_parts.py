@@ -12,7 +12,7 @@ from t7port.torch7.key_order import pairs_order
 from t7port.torch7.logger import Logger
 from t7port.torch7.random import Stream
 from t7port.torch7.regimes import parse_regimes, rates_at, read_regimes
-from t7port.torch7.resize import ONE, resample, taps
+from t7port.torch7.resize import Scaler, scale, taps
 
 PARTS = REFERENCE / "parts"
 
@@ -54,10 +54,16 @@ def test_pairs_visits_every_key_once(keys):
 def test_resize_bit_for_bit(source):
     height, width, size = map(int, re.findall(r"\d+", source.stem))
     picture = np.fromfile(source, np.float32).reshape(height, width)
-    narrow, small = np.empty((size, height), np.float32), np.empty((size, size), np.float32)
-    resample(picture.T.copy(), ONE, taps(width, size), narrow, True)
-    resample(narrow.T.copy(), ONE, taps(height, size), small, True)
-    assert small.tobytes() == source.with_suffix(".out").read_bytes()
+    assert scale(picture, size, size).tobytes() == source.with_suffix(".out").read_bytes()
+
+
+@given(st.tuples(*[st.integers(1, 90)] * 2), st.tuples(*[st.integers(1, 30)] * 2), st.integers(0, 3), st.booleans())
+def test_the_float32_kernel_is_within_1e_3_of_the_lua_s_order(crop, size, corner, mirror):
+    frame = np.random.default_rng(0).integers(0, 256, (crop[0] + corner, crop[1] + corner, 4), np.uint8)
+    clips = [np.empty((3, 1, *size), dtype) for dtype in (np.float32, np.float64)]
+    for clip in clips:
+        Scaler((corner, corner, *crop), mirror, np.array([114.7748, 107.7354, 99.475]), clip).write(frame, 0)
+    assert np.abs(clips[0] - clips[1]).max() < 1e-3
 
 
 @given(st.integers(1, 2000), st.integers(1, 300))

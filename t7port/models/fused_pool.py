@@ -30,7 +30,8 @@ class _PoolAndMeasure(torch.autograd.Function):
         window: Any = pool.kernel_size, pool.stride, pool.padding, 1, pool.ceil_mode
         if norm.weight is not None and (norm.weight < 0).any():
             signs = _per_channel(torch.where(norm.weight < 0, -1, 1).to(x.dtype))
-            pooled, places = functional.max_pool3d_with_indices(x * signs, *window)
+            pieces = (functional.max_pool3d_with_indices(clip * signs, *window) for clip in x.split(1))
+            pooled, places = map(torch.cat, zip(*pieces))
             pooled *= signs
         else:
             pooled, places = functional.max_pool3d_with_indices(x, *window)
@@ -41,16 +42,18 @@ class _PoolAndMeasure(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         (x, mean, places), (to_pooled, to_mean, to_variance) = ctx.saved_tensors, gradients
         count = x.numel() // x.shape[1]
-        # (x - mean) * slope + offset, in the one pass that batch norm's kernel makes of it.
         slope, offset = to_variance * (2 / count), to_mean / count
-        to_x = functional.batch_norm(x, mean, torch.ones_like(mean), slope, offset, eps=1e-30)
-        to_x = to_x.contiguous(memory_format=torch.channels_last_3d)
+        # (x - mean) * slope + offset, written over x: it is the largest tensor of all, and nothing needs it now.
+        to_x = x.detach().contiguous(memory_format=torch.channels_last_3d)
+        for start in range(len(x)):
+            clip = to_x[start : start + 1]
+            clip.copy_(functional.batch_norm(clip, mean, torch.ones_like(mean), slope, offset, eps=1e-30))
         _by_position(to_x).scatter_add_(1, _by_position(places), _by_position(to_pooled))
         return to_x, None, None
 
 
 def norm_relu_pool(x: Tensor, norm: BatchNorm, pool: nn.MaxPool3d) -> Tensor:
-    """`pool(relu(norm(x)))` while training."""
+    """`pool(relu(norm(x)))` while training. Its backward pass overwrites `x`, a convolution's output."""
     pooled, mean, variance = _PoolAndMeasure.apply(x, norm, pool)
     scale, shift = norm.as_affine(mean, variance)
     return torch.addcmul(_per_channel(shift), pooled, _per_channel(scale)).relu_().to(x.dtype)

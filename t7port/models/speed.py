@@ -51,9 +51,9 @@ class FastSequential(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         layers: list[Any] = list(self)
         while layers:
-            kinds = [type(layer) for layer in layers[:3]]
-            if kinds == [BatchNorm, nn.ReLU, nn.MaxPool3d] and layers[0].uses_batch(x):
-                x, layers = norm_relu_pool(x, layers[0], layers[2]), layers[3:]
+            kinds = [type(layer) for layer in layers[:4]]
+            if kinds == [FastConv, BatchNorm, nn.ReLU, nn.MaxPool3d] and layers[1].training and len(x) > 1:
+                x, layers = norm_relu_pool(layers[0](x), layers[1], layers[3]), layers[4:]
             elif kinds[:2] == [nn.ReLU, nn.MaxPool3d]:
                 x, layers = layers[1](x).relu(), layers[2:]
             else:

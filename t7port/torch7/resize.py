@@ -1,11 +1,9 @@
-"""Torch7's `image.scale`, bit for bit: float32, along rows and then along columns.
+"""Torch7's `image.scale`. Every output is a weighted sum of its neighbours.
 
-Every output is a weighted sum of neighbours, added left to right and then divided. Both passes
-therefore run across whole lines, where SIMD cannot change the order of any sum; the picture is
-transposed in between so that those lines are contiguous.
+`scale` adds them up in the Lua's order, and so matches it bit for bit. The kernel for float32 clips uses
+the same weights but shrinks the height first, on whole rows of bytes, which suits SIMD.
 """
 
-import threading
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,8 +14,8 @@ from t7port.jit import kernel
 
 ONE = np.float32(1)
 BYTE_TO_UNIT = np.float32(1 / 255)
-BLOCK = 8  # pixels
-_local = threading.local()
+FUSED = 3  # taps that the kernel always takes; most outputs have no more
+MARGIN = 4 * FUSED  # values around a line of RGBX pixels, for taps of weight 0 to land on
 
 
 class Taps(NamedTuple):
@@ -34,7 +32,7 @@ def taps(n: int, m: int) -> Taps:
     """How `n` values become `m`."""
     boxes = [_shrinking(n, m, d) if m < n else _growing(n, m, d) for d in range(m)]
     sizes = np.array([len(weights) for _, weights in boxes])
-    table = np.zeros((m, max(sizes.max(), 3)), np.float32)
+    table = np.zeros((m, max(sizes.max(), FUSED)), np.float32)
     for row, (_, weights) in zip(table, boxes):
         row[: len(weights)] = weights
     divisor = np.cumsum(table, axis=1)[:, -1].copy() if m < n else np.ones(m, np.float32)
@@ -58,75 +56,65 @@ def _shrinking(n: int, m: int, d: int) -> tuple[int, list[np.float32]]:
     return int(start), weights
 
 
-@kernel()
-def resample(source: Any, unit: Any, how: Taps, out: Any, exact: bool) -> None:
-    """Fill the lines of `out` from the lines of `source * unit`. Unless `exact`, the last bit may differ."""
-    first, sizes, weights, divisor = how
-    length, last = out.shape[1], len(source) - 1
-    for d in range(len(out)):
-        # Three lines at once are enough for most outputs; a weight of 0 changes no bit.
-        a, b, c = source[first[d]], source[min(first[d] + 1, last)], source[min(first[d] + 2, last)]
-        total, u, v, w = out[d], weights[d, 0], weights[d, 1], weights[d, 2]
-        by = divisor[d] if sizes[d] <= 3 else ONE
-        if exact:
-            for i in range(length):
-                total[i] = (u * (a[i] * unit) + v * (b[i] * unit) + w * (c[i] * unit)) / by
-        else:
-            u, v, w = u * unit / by, v * unit / by, w * unit / by
-            for i in range(length):
-                total[i] = u * a[i] + v * b[i] + w * c[i]
-        for k in range(3, sizes[d]):
-            a, u, by = source[first[d] + k], weights[d, k], divisor[d] if k == sizes[d] - 1 else ONE
-            for i in range(length):
-                total[i] = (total[i] + u * (a[i] * unit)) / by
+def _along_first_axis(values: NDArray[np.float32], m: int) -> NDArray[np.float32]:
+    first, _, weights, divisor = taps(len(values), m)
+    shape = (m,) + (1,) * (values.ndim - 1)
+    total = np.zeros((m, *values.shape[1:]), np.float32)
+    for k, column in enumerate(weights.T):
+        total += column.reshape(shape) * values.take(first + k, 0, mode="clip")
+    return total / divisor.reshape(shape)
 
 
-@kernel()
-def _transpose(source: Any, top: int, left: int, height: int, mirror: bool, out: Any) -> None:
-    """Line x of `out` becomes column `left` + x. Lines are filled up with their last value."""
-    width, last = len(out), top + height - 1
-    for y in range(0, out.shape[1], 4):
-        a, b = source[min(top + y, last)], source[min(top + y + 1, last)]
-        c, d = source[min(top + y + 2, last)], source[min(top + y + 3, last)]
-        at = np.uint64(y)  # unsigned indices spare Numba its test for negative ones
-        for x in range(width):
-            line, i = np.uint64(x), np.uint64(left + (width - 1 - x if mirror else x))
-            out[line, at], out[line, at + np.uint64(1)] = a[i], b[i]
-            out[line, at + np.uint64(2)], out[line, at + np.uint64(3)] = c[i], d[i]
+def scale(picture: NDArray[np.float32], height: int, width: int) -> NDArray[np.float32]:
+    """An H x W (x C) picture, resized along rows and then along columns."""
+    return _along_first_axis(_along_first_axis(picture.swapaxes(0, 1), width).swapaxes(0, 1), height)
 
 
-@kernel()
-def _scale_crop(
-    frame: Any, box: Any, mirror: bool, across: Taps, down: Taps, mean: Any, scratch: Any, out: Any, t: int
-) -> None:
-    pixels = frame.view(np.uint32).reshape(frame.shape[:2])
+@lru_cache(maxsize=256)
+def _divided_taps(n: int, m: int) -> tuple[Any, ...]:
+    first, sizes, weights, divisor = taps(n, m)
+    return first, sizes, weights / divisor[:, None]
+
+
+@kernel(fastmath={"contract"})
+def _scale_quickly(frame: Any, box: Any, mirror: bool, across: Any, down: Any, mean: Any, out: Any, t: int) -> None:
     top, left, height, width = box
-    out_height, out_width = out.shape[2:]
-    exact = out.itemsize == 8
-    # Lines of whole SIMD blocks leave no remainder for slow scalar code.
-    tall, wide = -(-height // BLOCK) * BLOCK, -(-out_width // BLOCK) * BLOCK
-    columns = scratch[0, : width * tall].view(np.uint32).reshape(width, tall)
-    narrow = scratch[1, : out_width * tall * 4].reshape(out_width, tall * 4)
-    rows = scratch[0, : height * wide * 4].reshape(height, wide * 4)
-    small = scratch[1, : out_height * wide * 4].reshape(out_height, wide * 4)
-    _transpose(pixels, top, left, height, mirror, columns)
-    resample(columns.view(np.uint8), BYTE_TO_UNIT, across, narrow, exact)
-    _transpose(narrow.view(np.complex128), 0, 0, out_width, False, rows.view(np.complex128))  # 16 bytes a pixel
-    resample(rows, ONE, down, small, exact)
-    for y in range(out_height):
-        line, red, green, blue = small[y], out[0, t, y], out[1, t, y], out[2, t, y]
-        full, less_red, less_green, less_blue = out.dtype.type(255), mean[0], mean[1], mean[2]
-        for x in range(out_width):
-            red[x] = line[4 * x] * full - less_red
-            green[x] = line[4 * x + 1] * full - less_green
-            blue[x] = line[4 * x + 2] * full - less_blue
+    rows, last = frame.reshape(len(frame), -1), top + height - 1
+    padded = np.zeros(4 * width + 2 * MARGIN, np.float32)
+    line = padded[MARGIN:]
+    first, sizes, weights = across
+    # Unsigned indices spare Numba its test for negative ones. A step of -4 wraps round, as it should.
+    starts = (MARGIN + 4 * (width - 1 - first if mirror else first)).astype(np.uint64)
+    step, one, two = np.uint64(-4 if mirror else 4), np.uint64(1), np.uint64(2)
+    less_red, less_green, less_blue = mean[0], mean[1], mean[2]
+    for y in range(out.shape[2]):
+        row, shares = top + down[0][y], down[2][y]
+        a, b, c = rows[row, 4 * left :], rows[min(row + 1, last), 4 * left :], rows[min(row + 2, last), 4 * left :]
+        u, v, w = shares[0], shares[1], shares[2]
+        for n in range(4 * width):
+            line[n] = u * a[n] + v * b[n] + w * c[n]
+        for k in range(FUSED, down[1][y]):
+            a, u = rows[row + k, 4 * left :], shares[k]
+            for n in range(4 * width):
+                line[n] += u * a[n]
+        reds, greens, blues = out[0, t, y], out[1, t, y], out[2, t, y]
+        for x in range(out.shape[3]):
+            h, i, j = starts[x], starts[x] + step, starts[x] + step + step
+            u, v, w = weights[x, 0], weights[x, 1], weights[x, 2]
+            red = u * padded[h] - less_red + v * padded[i] + w * padded[j]
+            green = u * padded[h + one] - less_green + v * padded[i + one] + w * padded[j + one]
+            blue = u * padded[h + two] - less_blue + v * padded[i + two] + w * padded[j + two]
+            for k in range(FUSED, sizes[x]):
+                j, u = j + step, weights[x, k]
+                red, green, blue = red + u * padded[j], green + u * padded[j + one], blue + u * padded[j + two]
+            reds[x], greens[x], blues[x] = red, green, blue
 
 
 class Scaler:
     """Writes a box (top, left, height, width) of RGBX frames into the steps of a 3 x T x H x W `clip`.
 
-    The crop is mirrored, resized, brought back to 0-255 and less `mean`, in the Lua's order. A float64
-    clip is the Lua's bit for bit; a float32 one is within 1e-3.
+    The crop is mirrored, resized, brought back to 0-255 and less `mean`. A float64 clip is the Lua's bit
+    for bit; a float32 one is within 1e-3.
     """
 
     def __init__(
@@ -135,20 +123,17 @@ class Scaler:
         top, left, height, width = box
         if min(top, left, height - 1, width - 1) < 0:
             raise ValueError(f"{box} is not a box")
-        self.bottom, self.right = top + height, left + width
-        out_height, out_width = clip.shape[2:]
-        across, down = tuple(taps(width, out_width)), tuple(taps(height, out_height))  # Numba types these sooner
-        scratch = _scratch((max(height, out_height) + BLOCK) * max(width, 4 * (out_width + BLOCK)))
-        self._arguments = box, mirror, across, down, mean.astype(clip.dtype), scratch, clip
+        self.rows, self.columns = slice(top, top + height), slice(left, left + width)
+        self.mirror, self.mean, self.clip = mirror, mean, clip
+        across, down = _divided_taps(width, clip.shape[3]), _divided_taps(height, clip.shape[2])
+        self._arguments = box, mirror, across, down, mean.astype(np.float32), clip
 
     def write(self, frame: NDArray[np.uint8], t: int) -> None:
-        if frame.shape[0] < self.bottom or frame.shape[1] < self.right:  # the kernel would read past the frame
+        if frame.shape[0] < self.rows.stop or frame.shape[1] < self.columns.stop:  # the kernel would read past it
             raise ValueError(f"the box is not inside a frame of {frame.shape[:2]}")
-        _scale_crop(np.ascontiguousarray(frame), *self._arguments, t)
-
-
-def _scratch(size: int) -> NDArray[np.float32]:
-    """Two lines of `size` values. Fresh memory for each frame would cost more than the resize."""
-    if getattr(_local, "size", 0) < size:
-        _local.size, _local.lines = size, np.empty((2, -(-size // 16) * 16), np.float32)
-    return _local.lines
+        if self.clip.dtype == np.float32:
+            _scale_quickly(np.ascontiguousarray(frame), *self._arguments, t)
+            return
+        crop = frame[self.rows, self.columns, :3][:, :: -1 if self.mirror else 1]
+        small = scale(crop.astype(np.float32) * BYTE_TO_UNIT, *self.clip.shape[2:])
+        self.clip[:, t] = (small.astype(np.float64) * 255 - self.mean).transpose(2, 0, 1)
