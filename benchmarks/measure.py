@@ -44,7 +44,7 @@ def memory_of(family):
     """
     total = psutil.virtual_memory().shared
     for member in family:
-        sizes = dict(re.findall(r"(Pss\w*): +(\d+)", Path(f"/proc/{member.pid}/smaps_rollup").read_text()))
+        sizes = dict(re.findall(r"\n(Pss\w*): +(\d+)", Path(f"/proc/{member.pid}/smaps_rollup").read_text()))
         total += (int(sizes["Pss"]) - int(sizes["Pss_Shmem"])) * 1024
     return total
 
