@@ -157,7 +157,7 @@ class Bench:
     def model(self):
         """A ResNet-18 after one small step."""
         data, results = (
-            flags(video_path=self.scratch, annotation_path=self.table(self.small_videos, 2)),
+            flags(video_path=self.scratch, annotation_path=self.table(self.small_videos, 10)),
             next(self.names),
         )
         output(*T7PORT, "train", *data, *flags(result_path=results, model="resnet", n_classes=101, n_epochs=1))
