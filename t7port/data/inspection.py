@@ -12,7 +12,7 @@ from t7port.console import counted, progress, say
 from t7port.data.annotations.entries import NO_LABEL, TRAINING, VALIDATION
 from t7port.data.clips import Batch, batch_job, start_loaders
 from t7port.data.crops import to_pictures
-from t7port.data.dataset import SUBSETS, Dataset, Sample, annotation_for, load_dataset
+from t7port.data.dataset import MISSING, SUBSETS, Dataset, Sample, annotation_for, load_dataset
 from t7port.data.plans import batched, training_clip
 from t7port.data.source import VideoInfo
 from t7port.data.sources import reopen
@@ -36,10 +36,11 @@ def inspect(options: Options, sheet: str, thorough: bool) -> bool:
         say(f"{dataset.layout}: {dataset.summary()}")
         _print_classes(dataset)
         _print_lengths(list(videos.values()), options)
-        bad = [f"{item.path}: {item.cause}" for item in dataset.left_out]
+        bad = [f"{item.path}: {item.cause}" for item in dataset.left_out if item.cause != MISSING]
         digests = _look_inside(list(videos.values()), thorough, queue, bad)
         trouble = {
-            "missing or unreadable": bad,
+            "missing": [item.path for item in dataset.left_out if item.cause == MISSING],
+            "unreadable": bad,
             "in both training and validation": list(_leaks(dataset, digests)),
         }
         for title, lines in trouble.items():
