@@ -81,7 +81,6 @@ def test_against_plain_torch(recorded, name):
     assert len(batches) == 2 * flags.get("max_steps_per_epoch", 4)
     optimiser = make_optimiser(model.parameters())
     schedule = make_schedule and make_schedule(optimiser)
-    average = swa_utils.AveragedModel(model, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.7), use_buffers=True)
     weights = torch.tensor([1.0, 2, 3, 4], dtype=torch.float64) if "class_weights" in flags else None
     criterion = nn.CrossEntropyLoss(weights, label_smoothing=flags.get("label_smoothing", 0))
     groups = [[0, 1, 2], [3], [4, 5, 6], [7]] if name == "accumulate" else [[i] for i in range(len(batches))]
@@ -95,7 +94,6 @@ def test_against_plain_torch(recorded, name):
         norms.append(nn.utils.clip_grad_norm_(model.parameters(), flags.get("clip_grad", np.inf)).item())
         optimiser.step()
         optimiser.zero_grad()
-        average.update_parameters(model)
         if schedule:
             schedule.step()
     np.testing.assert_allclose(run.train_batch["loss"], losses, rtol=1e-4)
@@ -104,11 +102,15 @@ def test_against_plain_torch(recorded, name):
     torch.testing.assert_close(
         weights_of(run.path / "model_2.t7"), flat(model), atol=1e-6 if "adam" in name else 1e-10, rtol=1e-9
     )
-    if name == "ema":
-        torch.testing.assert_close(weights_of(run.path / "model_2_ema.t7"), flat(average.module), atol=1e-10, rtol=0)
-        assert read_json(run.path / "best_ema.json")["loss"] == pytest.approx(
-            run.metrics["val_ema_loss"].min(), rel=1e-4
-        )
+
+
+def test_ema_is_torchs_average_of_the_weights_after_each_update(recorded):
+    run, model, _ = recorded(ema=0.7, max_steps_per_epoch=1, n_epochs=8, checkpoint=1)
+    average = swa_utils.AveragedModel(model, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.7), use_buffers=True)
+    for epoch in range(1, 9):
+        average.update_parameters(load_model(run.path / f"model_{epoch}.t7", torch.float64))
+        assert weights_of(run.path / f"model_{epoch}_ema.t7").equal(flat(average.module))
+    assert read_json(run.path / "best_ema.json")["loss"] == pytest.approx(run.metrics["val_ema_loss"].min(), rel=1e-4)
 
 
 @pytest.mark.parametrize("flags", [{}, {"compile": True}, {"amp": "bfloat16"}, {"amp": "float16"}], ids=str)
