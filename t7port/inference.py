@@ -56,7 +56,7 @@ class Inference:
             notify(f"{labels} names {len(names)} of the model's {outputs} outputs")
         self.labels = [*names, *(f"class {c}" for c in range(len(names), outputs))]
         gpus = gpus_for(options)
-        self.hardware = Hardware(torch.device("cuda", gpus[0]) if gpus else torch.device("cpu"), options.amp)
+        self.hardware = Hardware(torch.device("cuda", gpus[0]) if gpus else torch.device("cpu"), options)
         self.network = self.hardware.for_inference(surgery.split_at_classifier(network)[0] if features else network)
         self.failed: list[VideoError] = []
 

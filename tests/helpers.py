@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -40,6 +41,21 @@ def t7port(*arguments, **flags):
 def start(flags, before=(), **settings):
     command = [sys.executable, *before, str(ROOT / "main.py"), *words(flags)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **settings)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def node(flags, port, *settings):
+    return start(flags, ("-m", "torch.distributed.run", "--master_addr=127.0.0.1", f"--master_port={port}", *settings))
+
+
+def finish(*processes):
+    screens = [process.communicate(timeout=120)[0] for process in processes]
+    assert [process.returncode for process in processes] == [0] * len(processes), screens
+    return screens
 
 
 def read_until(process, text):

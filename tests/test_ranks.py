@@ -1,35 +1,30 @@
 import json
 import os
-import socket
 
 import psutil
 import pytest
 import torch
-from helpers import all_end, logs_of, read_json, read_until, start, t7port, tiny_run, weights_of
+from helpers import (
+    all_end,
+    finish,
+    free_port,
+    logs_of,
+    node,
+    read_json,
+    read_until,
+    start,
+    t7port,
+    tiny_run,
+    weights_of,
+)
 
 from t7port import read_log, train
 from t7port.settings import make_options
 from t7port.training import distributed, launch
 
-TORCHRUN = ("-m", "torch.distributed.run")
 # Shares are uneven in training, and the last validation batch leaves a rank with nothing.
 FLAGS = {"batch_size": 5, "test_batch_size": 11, "sync_bn": True, "precision": "fp64", "test_video": True, "ema": 0.8}
 FLAGS |= {"accumulate": 2, "clip_grad": 1, "freeze_epochs": 1, "class_weights": "1,2,3,4", "n_epochs": 3}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def node(flags, port, *settings):
-    return start(flags, (*TORCHRUN, "--master_addr=127.0.0.1", f"--master_port={port}", *settings))
-
-
-def finish(*processes):
-    screens = [process.communicate(timeout=120)[0] for process in processes]
-    assert [process.returncode for process in processes] == [0] * len(processes), screens
-    return screens
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from t7port import load_model
-from t7port.models import speed, temporal
+from t7port.models import speed, stacked, temporal
 from t7port.models.initial import draw_weights
 from t7port.models.layers import BatchNorm, Conv
 from t7port.models.resnet import resnet
@@ -18,7 +18,7 @@ from t7port.torch7.random import Stream
 
 def assert_trains_alike(plain, x, tolerance=1e-9):
     fast = copy_of(plain).train()
-    speed.lay_out(fast, True)
+    fast.to(memory_format=torch.channels_last_3d)
     speed.rewrite(fast)
     results = []
     for network in (plain.train(), fast):
@@ -39,6 +39,15 @@ def drawn(*layers):
 def test_convolution(frames, size, stride, padding, bias):
     conv = Conv(2, 3, (size, 3, 2), (stride, 2, 1), (min(padding, size // 2), 1, 0), bias=bias)
     assert_trains_alike(drawn(conv), torch.randn(3, 2, max(frames, size - 2 * conv.padding[0]), 5, 4).double())
+
+
+@given(st.integers(1, 4), st.integers(2, 7), st.integers(1, 2), st.integers(0, 3), st.integers(0, 9))
+def test_frames_stacked_as_channels(channels, size, stride, padding, more_frames):
+    conv = drawn(Conv(channels, 3, (size, 3, 2), (stride, 2, 1), (padding, 1, 0)))[0]
+    x = torch.randn(2, channels, size + more_frames, 5, 4).double()
+    outputs = conv(x), stacked.convolve(x, conv.weight, conv.bias, conv.stride, conv.padding)
+    results = [(out, *torch.autograd.grad(out.sin().sum(), list(conv.parameters()))) for out in outputs]
+    torch.testing.assert_close(*results, atol=1e-9, rtol=1e-9)
 
 
 def test_convolution_in_chunks(monkeypatch):

@@ -9,6 +9,7 @@ import os
 import struct
 import tempfile
 import time
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +39,13 @@ class Segment:
     def close(self) -> None:
         self._file.close()
         self._map = None
+
+
+def mapping_of(array: Any) -> mmap.mmap | None:
+    """The shared memory that an array lies in, if it does."""
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.base if isinstance(array, np.ndarray) else array.obj
+    return array if isinstance(array, mmap.mmap) else None
 
 
 class Pulse(Segment):

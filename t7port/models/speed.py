@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from t7port.models import temporal
-from t7port.models.fused_pool import norm_relu_pool
+from t7port.models import stacked, temporal
+from t7port.models.fused_pool import conv_norm_relu_pool
 from t7port.models.layers import BatchNorm, Conv
 from t7port.models.tree import copy_of
 
@@ -15,23 +15,29 @@ PIECE_VALUES = 8 * 3 * 16 * 112 * 112
 
 
 def _working_type(x: Tensor) -> torch.dtype:
-    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
 
 
 class FastConv(Conv):
-    """Fewer multiplications along time: see `temporal`."""
+    """Fewer multiplications along time on a CPU (see `temporal`), and fuller tensor cores on a GPU (`stacked`)."""
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.convolve(x, self.weight, self.bias)
+
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         dtype = _working_type(x)
         padding: Any = self.padding
-        recipe = temporal.recipe_for(x.shape[2], self.kernel_size[0], self.stride[0], padding[0], dtype)
-        if recipe is None or len(x) == 0:
-            return super().forward(x)
-        with torch.autocast("cpu", enabled=False):
-            return self.by_recipe(x.to(dtype), recipe, self.stride[1:], padding[1:])
+        if x.is_cuda:
+            if stacked.applies(x, weight):
+                return stacked.convolve(x.to(dtype), weight, bias, self.stride, padding)
+        elif len(x) and (recipe := temporal.recipe_for(x.shape[2], weight.shape[2], self.stride[0], padding[0], dtype)):
+            with torch.autocast("cpu", enabled=False):
+                return self.by_recipe(x.to(dtype), weight, bias, recipe, self.stride[1:], padding[1:])
+        return self._conv_forward(x, weight, bias)
 
-    def by_recipe(self, x: Tensor, recipe: temporal.Recipe, stride: Any, padding: Any) -> Tensor:
-        return temporal.Convolution.apply(x, self.weight, self.bias, recipe, stride, padding)
+    def by_recipe(self, x: Tensor, weight: Tensor, bias: Tensor | None, recipe: temporal.Recipe, *steps: Any) -> Tensor:
+        return temporal.Convolution.apply(x, weight, bias, recipe, *steps)
 
 
 class FixedConv(FastConv):
@@ -39,10 +45,10 @@ class FixedConv(FastConv):
 
     mixed: tuple[temporal.Recipe, list[Tensor]] | None = None
 
-    def by_recipe(self, x: Tensor, recipe: temporal.Recipe, stride: Any, padding: Any) -> Tensor:
+    def by_recipe(self, x: Tensor, weight: Tensor, bias: Tensor | None, recipe: temporal.Recipe, *steps: Any) -> Tensor:
         if self.mixed is None or self.mixed[0] is not recipe:
-            self.mixed = recipe, temporal.mix_kernel(self.weight, recipe)
-        return temporal.convolve(x, self.mixed[1], self.bias, recipe, stride, padding)
+            self.mixed = recipe, temporal.mix_kernel(weight, recipe)
+        return temporal.convolve(x, self.mixed[1], bias, recipe, *steps)
 
 
 class FastSequential(nn.Sequential):
@@ -53,7 +59,7 @@ class FastSequential(nn.Sequential):
         while layers:
             kinds = [type(layer) for layer in layers[:4]]
             if kinds == [FastConv, BatchNorm, nn.ReLU, nn.MaxPool3d] and layers[1].training and len(x) > 1:
-                x, layers = norm_relu_pool(layers[0](x), layers[1], layers[3]), layers[4:]
+                x, layers = conv_norm_relu_pool(x, layers[0], layers[1], layers[3]), layers[4:]
             elif kinds[:2] == [nn.ReLU, nn.MaxPool3d]:
                 x, layers = layers[1](x).relu(), layers[2:]
             else:
@@ -73,15 +79,14 @@ class PieceByPiece(nn.Module):
         return torch.cat([self.network(piece) for piece in x.split(size)])
 
 
-def _rewrites_pay(network: nn.Module) -> bool:
-    """cuDNN has such algorithms of its own, and float64 is for matching the Lua step by step."""
-    weight = next(network.parameters())
-    return weight.device.type == "cpu" and weight.dtype == torch.float32
+def _is_single(network: nn.Module) -> bool:
+    """float64 is left as it is: it is for matching the Lua step by step."""
+    return next(network.parameters()).dtype == torch.float32
 
 
-def lay_out(network: nn.Module, amp: bool) -> None:
+def lay_out(network: nn.Module) -> None:
     """Channels last is the faster order for oneDNN, and for tensor cores."""
-    order = torch.channels_last_3d if amp or _rewrites_pay(network) else torch.contiguous_format
+    order = torch.channels_last_3d if _is_single(network) else torch.contiguous_format
     for layer in network.modules():
         if isinstance(layer, Conv):
             layer.weight.data = layer.weight.data.contiguous(memory_format=order)
@@ -96,9 +101,13 @@ def rewrite(network: nn.Module, conv: type[FastConv] = FastConv) -> None:
             module.__class__ = FastSequential
 
 
-def for_training(network: nn.Module) -> None:
-    if _rewrites_pay(network):
+def for_training(network: nn.Module, compiled: bool) -> None:
+    if not _is_single(network):
+        return
+    if not compiled:
         rewrite(network)
+    elif next(network.parameters()).is_cuda:  # the compiler fuses layers by itself, but leaves convolutions to cuDNN
+        next(layer for layer in network.modules() if isinstance(layer, Conv)).__class__ = FastConv
 
 
 @torch.no_grad()
@@ -114,13 +123,12 @@ def fold_batch_norms(network: nn.Module) -> None:
                 del sequence[i]
 
 
-def for_inference(network: nn.Module, amp: bool = False) -> nn.Module:
+def for_inference(network: nn.Module) -> nn.Module:
     """A network for evaluation only. It may share tensors with `network`, and never writes to them."""
     fast = copy_of(network, Tensor.detach)
-    if next(fast.parameters()).dtype == torch.float32:
+    if _is_single(fast):
         fold_batch_norms(fast)
-    lay_out(fast, amp)
-    if _rewrites_pay(fast):
         rewrite(fast, FixedConv)
-        return PieceByPiece(fast).requires_grad_(False)
-    return fast.requires_grad_(False)
+    lay_out(fast)
+    in_pieces = _is_single(fast) and not next(fast.parameters()).is_cuda
+    return (PieceByPiece(fast) if in_pieces else fast).requires_grad_(False)

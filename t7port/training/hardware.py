@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from t7port.console import notify
 from t7port.files import MEGABYTE
 from t7port.models import speed
+from t7port.options import Options
+from t7port.training.transfer import Uploader
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
@@ -41,8 +43,8 @@ def keep_freed_memory() -> None:
 
 
 class Hardware:
-    def __init__(self, device: torch.device, amp: str = "") -> None:
-        self.device, self.on_gpu = device, device.type == "cuda"
+    def __init__(self, device: torch.device, options: Options) -> None:
+        self.device, self.on_gpu, amp = device, device.type == "cuda", options.amp
         usable = [dtype for dtype in native_half_types(device) if amp == "auto" or str(dtype) == f"torch.{amp}"]
         self.half = usable[0] if usable else None
         if amp and self.half is None:
@@ -50,7 +52,8 @@ class Hardware:
             notify(f"--amp: this {'GPU' if self.on_gpu else 'CPU'} has no native {wanted}; staying in float32")
         if self.on_gpu:
             torch.backends.cudnn.benchmark = True
-            self._copier = torch.cuda.Stream(device)
+            torch.backends.cudnn.allow_tf32 = not options.legacy  # the Lua's float32 had all its digits
+            self._uploader = Uploader(device)
         else:
             keep_freed_memory()
 
@@ -62,19 +65,10 @@ class Hardware:
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
 
     def put(self, array: NDArray[Any]) -> Tensor:
-        """To the device. On a GPU the copy overlaps the work that is already queued."""
-        tensor = torch.from_numpy(array)
-        if not self.on_gpu:
-            return tensor
-        computing = torch.cuda.current_stream(self.device)
-        with torch.cuda.stream(self._copier):
-            tensor = tensor.pin_memory().to(self.device, non_blocking=True)
-        computing.wait_stream(self._copier)
-        tensor.record_stream(computing)
-        return tensor
+        return self._uploader.put(array) if self.on_gpu else torch.from_numpy(array)
 
     def for_inference(self, network: nn.Module) -> nn.Module:
-        return speed.for_inference(network.to(self.device), self.half is not None)
+        return speed.for_inference(network.to(self.device))
 
     def evaluate(self, network: nn.Module, inputs: Tensor) -> Tensor:
         with torch.inference_mode(), self.autocast():
@@ -84,16 +78,3 @@ class Hardware:
         if self.on_gpu:
             return torch.cuda.max_memory_allocated(self.device) / MEGABYTE
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (MEGABYTE if sys.platform == "darwin" else 1024)
-
-
-class Later:
-    """Numbers on their way from the device. Reading them waits for them, and for nothing queued since."""
-
-    def __init__(self, numbers: Tensor) -> None:
-        self._numbers = numbers.to("cpu", non_blocking=True)
-        self._arrival = torch.cuda.current_stream(numbers.device).record_event() if numbers.is_cuda else None
-
-    def read(self) -> list[float]:
-        if self._arrival is not None:
-            self._arrival.synchronize()
-        return self._numbers.tolist()

@@ -60,11 +60,10 @@ class Learner:
             layer.train(not (options.freeze_bn and isinstance(layer, BatchNorm)))
         self.dropouts = [layer for layer in leaves(self.network) if isinstance(layer, Dropout) and layer.p]
         if not self.sharded:  # FSDP cuts contiguous parameters only
-            speed.lay_out(self.network, hardware.half is not None)
+            speed.lay_out(self.network)
         if options.sync_bn and ranks.count > 1:
             synchronise(self.network)
-        if not options.compile:
-            speed.for_training(self.network)
+        speed.for_training(self.network, options.compile)
         self._parallel = self._spread()
         self.forward: Any = torch.compile(self._parallel) if options.compile else self._parallel
         self.optimiser = self._optimiser(state.get("optimiser", {}))

@@ -20,7 +20,6 @@ from t7port.torch7.random import Stream
 from t7port.training import schedules
 from t7port.training.context import Context
 from t7port.training.evaluation import Validation
-from t7port.training.hardware import Later
 from t7port.training.learner import Learner, n_trainable
 from t7port.training.objective import Objective, class_weights, mix_clips, ranks_of
 from t7port.training.profiling import Profile
@@ -28,6 +27,7 @@ from t7port.training.progress import Progress, Tally
 from t7port.training.reporter import Reporter, Step
 from t7port.training.result_folder import Position
 from t7port.training.saver import Saver
+from t7port.training.transfer import Later
 
 
 class Training:

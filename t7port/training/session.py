@@ -52,7 +52,7 @@ def run(options: Options, dataset: Dataset, queue: TaskQueue) -> None:
         if start.state["labels"] != dataset.labels:
             dataset.relabel(start.state["labels"])
         failures = Failures(dataset, folder.path if ranks.first else None)
-        context = Context(options, dataset, queue, folder, ranks, Hardware(ranks.device, options.amp), failures)
+        context = Context(options, dataset, queue, folder, ranks, Hardware(ranks.device, options), failures)
         _announce(context)
         trees = _evaluate(context, start) if options.no_train else _train(context, start)
         if options.test_video or (options.debug and dataset.videos.get(tested_subset(options))):
