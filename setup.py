@@ -25,6 +25,7 @@ setup(
         "filelock",
         "huggingface_hub",
         "jinja2",
+        "llvmlite",
         "matplotlib",
         "multiprocess",
         "numba",

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from t7port.allocator import keep_freed_memory
 from t7port.data.crops import MEAN, Crop, Filler
 from t7port.data.plans import ClipPlan
+from t7port.data.scaler import BLOCK
 from t7port.data.source import Source, VideoInfo
 from t7port.data.sources import reopen
 from t7port.data.task_queue import TaskQueue
@@ -35,9 +37,10 @@ def precision_of(options: Options) -> type[np.floating]:
 
 def start_loaders(options: Options) -> TaskQueue:
     """Start the workers. Do so early: what the parent has loaded by then is in each forked copy."""
-    clip = np.empty((3, 1, 1, 1), precision_of(options))
+    clip = np.empty((3, 1, 1, BLOCK), precision_of(options))
     Filler(Crop(), clip).write(np.zeros((1, 1, 4), np.uint8), 0)  # compile the kernel once, not in every worker
-    return TaskQueue(options.n_threads, timeout=options.job_timeout, start_method=options.start_method or None)
+    init = [keep_freed_memory] if options.n_threads else []
+    return TaskQueue(options.n_threads, *init, timeout=options.job_timeout, start_method=options.start_method or None)
 
 
 def batch_job(plans: list[ClipPlan], options: Options) -> Callable[[], Batch]:

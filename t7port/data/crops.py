@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from t7port.data.source import Frame
-from t7port.torch7.resize import Scaler
+from t7port.data.scaler import Scaler
 
 MEAN = np.array([114.7748, 107.7354, 99.4750])
 PLACES = ("centre", "top left", "top right", "bottom left", "bottom right")

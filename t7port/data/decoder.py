@@ -23,7 +23,7 @@ AUDIO_CONTAINERS = "mp3,wav,flac,aac"  # opened only to say that they hold no vi
 SAFE = {"protocol_whitelist": "file", "format_whitelist": f"{CONTAINERS},{AUDIO_CONTAINERS}"}
 # Opening normally decodes a few frames to learn what these containers' headers already say.
 SELF_DESCRIBING = ("avi", "mov", "matroska")
-QUICK = {"probesize": "32", "analyzeduration": "1", "skip_frame": "all"}
+QUICK = {"probesize": "32", "analyzeduration": "1", "codec_whitelist": "none"}
 
 
 class Display(NamedTuple):
@@ -46,16 +46,19 @@ def blaming(path: str) -> Iterator[None]:
 
 
 class Decoder:
-    """Reads packets in file order. Each frame's `pts` is the number of the packet that it came from."""
+    """Reads packets in file order. Each frame's `pts` is the number of the packet that it came from.
 
-    def __init__(self, path: str, quick: bool = False) -> None:
+    With `kind`, one of `SELF_DESCRIBING`, the file is opened without probing.
+    """
+
+    def __init__(self, path: str, kind: str | None = None) -> None:
         if not os.path.isfile(path):
             raise VideoError(path, "not a file" if os.path.exists(path) else "no such file or folder")
         if os.path.getsize(path) == 0:
             raise VideoError(path, "the file is empty")
         self.path = path
-        options = {**SAFE, **QUICK} if quick else SAFE
-        self.container = av.open(f"file:{path}", options=options, metadata_errors="ignore")
+        options = {**SAFE, **QUICK} if kind else SAFE
+        self.container = av.open(f"file:{path}", format=kind, options=options, metadata_errors="ignore")
         cover = av.stream.Disposition.attached_pic
         streams = [stream for stream in self.container.streams.video if not stream.disposition & cover]
         if not streams or streams[0].codec_context is None:

@@ -15,9 +15,9 @@ from t7port.data.source import Frame, Source, VideoInfo
 from t7port.data.video_index import UNKNOWN, VideoIndex, index_of
 from t7port.errors import VideoError
 
-# Codecs in which nothing depends on a frame that is not a reference. HEVC's upper layers may, and XviD
-# packs two frames into one packet.
-SKIPPABLE = ("h264", "mpeg2video", "mpeg1video")
+# Codecs in which nothing depends on a frame that is not a reference (HEVC's upper layers may), and how many
+# frames before a wanted one are decoded all the same: XviD packs a B-frame into the packet of the one before.
+SKIPPABLE = {"h264": 0, "mpeg2video": 0, "mpeg1video": 0, "mpeg4": 4}
 SHORT_WALK = 64  # packets that are quicker to pass over than to seek past
 
 
@@ -30,7 +30,7 @@ class _Cursor:
 
     def __init__(self, path: str, index: VideoIndex, key: int | None) -> None:
         self.index = index
-        self.decoder = Decoder(path, index.quick_open)
+        self.decoder = Decoder(path, index.kind)
         self.position = 0 if key is None else int(index.keys[key, 0])  # the first frame still within reach
         self.number = 0 if key is None else int(index.packets[self.position])  # of the next packet
         self.awaited_key = None if key is None else self.number
@@ -39,7 +39,7 @@ class _Cursor:
         self.drained = False
         self.frame_of = np.full(int(index.packets.max()) + 1, -1)
         self.frame_of[index.packets[::-1]] = np.arange(len(index.packets))[::-1]
-        self.can_skip = self.decoder.codec.name in SKIPPABLE
+        self.run_up = SKIPPABLE.get(self.decoder.codec.name)
 
     def _start(self, key: int | None) -> Iterator[av.Packet]:
         if key is not None and self.number > SHORT_WALK:
@@ -54,7 +54,7 @@ class _Cursor:
                         if (packet.pos or 0) > position:
                             break
                 self.decoder.close()
-                self.decoder = Decoder(self.decoder.path, self.index.quick_open)
+                self.decoder = Decoder(self.decoder.path, self.index.kind)
         return islice(self.decoder.packets(), self.number, None)
 
     def fetch(self, position: int, wanted: set[int], last: int) -> av.VideoFrame:
@@ -82,10 +82,11 @@ class _Cursor:
             raise _Lost
         packet = next(self.packets, None)
         self.drained = packet is None
-        if self.can_skip:
+        if self.run_up is not None:
             # Frames after `last` are kept: the next request may go on from here.
             position = self._position_of(self.number)
-            self.decoder.codec.skip_frame = "NONREF" if 0 <= position < last and position not in wanted else "DEFAULT"
+            unneeded = 0 <= position < last and wanted.isdisjoint(range(position, position + self.run_up + 1))
+            self.decoder.codec.skip_frame = "NONREF" if unneeded else "DEFAULT"
         self.decoded.extend(self.decoder.decode(packet, self.number))
         self.number += 1
 

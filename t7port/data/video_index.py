@@ -19,6 +19,7 @@ from t7port.errors import VideoError
 
 Integers = NDArray[np.int64]
 UNKNOWN = -(2**63)
+KINDS = (None, *SELF_DESCRIBING)
 TIMED_CONTAINERS = ("mov", "matroska")
 ONE_FRAME_PER_PACKET = ("h264", "hevc", "vp9", "libdav1d")
 PTS, DTS, POSITION, SIZE, KEY, DISCARD, CORRUPT = range(7)
@@ -27,7 +28,7 @@ PTS, DTS, POSITION, SIZE, KEY, DISCARD, CORRUPT = range(7)
 @dataclass(frozen=True)
 class VideoIndex:
     display: Display
-    quick_open: bool
+    kind: str | None  # of container, if it can be opened without probing
     packets: Integers  # for each frame, the number of its packet
     nanoseconds: Integers  # since the first frame
     checksums: Integers  # UNKNOWN where the file was not decoded
@@ -38,17 +39,17 @@ class VideoIndex:
         return (len(self.packets) - 1) * 1e9 / int(self.nanoseconds[-1]) if self.nanoseconds[-1] else 0.0
 
     def to_bytes(self) -> bytes:
-        head = [*self.display, self.quick_open, len(self.packets)]
+        head = [*self.display, KINDS.index(self.kind), len(self.packets)]
         parts = [np.array(head, np.int64), self.packets, self.nanoseconds, self.checksums, self.keys.ravel()]
         return np.concatenate(parts).tobytes()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "VideoIndex":
         numbers = np.frombuffer(data, np.int64)
-        height, width, transpose, flip_x, flip_y, quick_open, n = numbers[:7].tolist()
+        height, width, transpose, flip_x, flip_y, kind, n = numbers[:7].tolist()
         packets, nanoseconds, checksums = numbers[7 : 7 + 3 * n].reshape(3, n)
         display = Display(height, width, transpose, flip_x, flip_y)
-        return cls(display, quick_open, packets, nanoseconds, checksums, numbers[7 + 3 * n :].reshape(-1, 4))
+        return cls(display, KINDS[kind], packets, nanoseconds, checksums, numbers[7 + 3 * n :].reshape(-1, 4))
 
 
 def index_of(path: str) -> VideoIndex:
@@ -143,4 +144,5 @@ def _assemble(decoder: Decoder, display: Display, facts: Integers, packets: Inte
     seek_to = np.where((keys[:, DTS] == UNKNOWN) | by_pts, keys[:, PTS], keys[:, DTS])
     key_rows = np.stack([key_frames, seek_to, keys[:, POSITION], keys[:, SIZE]], axis=1)
     nanoseconds = np.round(seconds * 1e9).astype(np.int64)
-    return VideoIndex(display, decoder.kind in SELF_DESCRIBING, packets, nanoseconds, sums, key_rows)
+    kind = decoder.kind if decoder.kind in SELF_DESCRIBING else None
+    return VideoIndex(display, kind, packets, nanoseconds, sums, key_rows)

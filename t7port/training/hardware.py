@@ -1,7 +1,5 @@
 """Running networks on whichever device there is."""
 
-import ctypes
-import platform
 import resource
 import sys
 from contextlib import AbstractContextManager
@@ -11,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from t7port.allocator import keep_freed_memory
 from t7port.console import notify
 from t7port.files import MEGABYTE
 from t7port.models import speed
 from t7port.options import Options
 from t7port.training.transfer import Uploader
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def native_half_types(device: torch.device) -> list[torch.dtype]:
@@ -32,14 +30,6 @@ def native_half_types(device: torch.device) -> list[torch.dtype]:
             torch.float16: any(has.get(name) for name in ("avx512_fp16", "amx_fp16")),
         }
     return [dtype for dtype, present in native.items() if present]
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and each step then pays to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 class Hardware:
