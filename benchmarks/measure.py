@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from t7port import read_log
+
 HERE = Path(__file__).parent
 T7PORT, PEER, PROBE = ["-m", "t7port"], [HERE / "peers.py"], [HERE / "probes.py"]
 
@@ -53,9 +55,9 @@ def training(words, batch_size, warm, timed):
     """Clips per second over `timed` batches after `warm`, peak megabytes of the process tree, and share waiting."""
     before = memory_of([])
     with tempfile.TemporaryDirectory() as results:
-        words = [*words, *(["--result_path", results] if words[0] == "-m" else [])]
+        words = [*words, "--result_path", results]
         with psutil.Popen([sys.executable, *map(str, words)], stdout=subprocess.PIPE, text=True) as process:
-            peak, ends, waits, over = [0], [], [], threading.Event()
+            peak, ends, over = [0], [], threading.Event()
 
             def watch():
                 # Summing shared pages once (PSS) walks the page tables, so do it only when memory reaches a new high.
@@ -72,16 +74,18 @@ def training(words, batch_size, warm, timed):
                 for line in process.stdout:
                     if line.startswith("Epoch: Training"):
                         ends.append(time.perf_counter())
-                        waits.append(float(line.split()[-1]) if "DataLoadingTime" in line else 0)
                         if len(ends) == warm + timed:
                             break
             finally:
                 over.set()
                 watcher.join()
                 for member in [*process.children(recursive=True), process]:
-                    member.kill()
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
+        log = Path(results, "metrics_batch.log")
+        waited = read_log(log)["data_wait"][warm : warm + timed].sum() if log.exists() else 0
     elapsed = ends[warm + timed - 1] - ends[warm - 1]
-    return batch_size * timed / elapsed, peak[0] / 2**20, sum(waits[warm:]) / elapsed
+    return batch_size * timed / elapsed, peak[0] / 2**20, waited / elapsed
 
 
 def in_turn(repeats, **contenders):

@@ -161,14 +161,17 @@ def train(rows, flags):
     model = c3d(101) if flags.model == "c3d" else resnet(flags.resnet_depth, 101)
     model.to(device, memory_format=order)
     optimiser = torch.optim.SGD(model.parameters(), 1e-3, 0.9, 0.9)
-    for inputs, targets in loader_of(rows, flags):
-        with torch.autocast(device, torch.bfloat16, enabled=flags.cuda):
-            outputs = model(inputs.to(device, non_blocking=True, memory_format=order))
-            loss = functional.cross_entropy(outputs, targets.to(device, non_blocking=True))
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        print(f"Epoch: Training Loss {loss.item():.4f}", flush=True)
+    loader = loader_of(rows, flags)
+    while True:  # until it has been timed
+        for inputs, targets in loader:
+            with torch.autocast(device, torch.bfloat16, enabled=flags.cuda):
+                outputs = model(inputs.to(device, non_blocking=True).contiguous(memory_format=order))
+                loss = functional.cross_entropy(outputs, targets.to(device, non_blocking=True))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            print(f"Epoch: Training Loss {loss.item():.4f}", flush=True)
+        torch.save([model.state_dict(), optimiser.state_dict()], f"{flags.result_path}/checkpoint.pt")
 
 
 @torch.inference_mode()
@@ -193,6 +196,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("job", choices=("load", "train", "test"))
     parser.add_argument("list")
+    parser.add_argument("--result_path")
     parser.add_argument("--cuda", action="store_true")
     defaults = {"reader": "pyav", "model": "resnet", "resnet_depth": 18, "batch_size": 40, "n_threads": 4}
     for name, default in {**defaults, "sample_size": 112, "sample_duration": 16}.items():

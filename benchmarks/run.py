@@ -103,9 +103,9 @@ class Bench:
         row("clips from 720p H.264", "clips/s", ours, peer, theirs, "1.5x")
         row("the same after `prepare`", "clips/s", rates["after"], peer.split()[0], theirs, "30x")
 
-    def trainers(self, batch_size, warm, timed, variants, peer_flags=(), **shape):
+    def trainers(self, batch_size, warm, timed, variants, peer_flags=(), epoch=20, **shape):
         """For the peer and each variant of t7port's flags: lists of rates, peak memory, and shares of waiting."""
-        table = self.table(self.small_frames, batch_size * (warm + timed + 10))
+        table = self.table(self.small_frames, batch_size * epoch)
         common = flags(batch_size=batch_size, **{"model": "resnet", **shape})
         ours = [*T7PORT, "train", *flags(video_path=self.scratch, annotation_path=table, n_classes=101), *common]
         commands = {
@@ -138,9 +138,12 @@ class Bench:
         if not torch.cuda.is_available():
             row("an epoch on a GPU", "clips/s", [], "no GPU here", target="2x")
             return
-        found = self.trainers(64, 10, 100, {"ours": ["--amp", "--n_gpus", 1]}, ["--cuda"], n_threads=self.workers)
-        row("an epoch on a GPU", "clips/s", found["ours"][0], "autocast, channels-last", found["peer"][0], "2x")
-        row("of which waiting for data", "%", [share * 100 for share in found["ours"][2]], target="under 5")
+        n = 149  # batches, as in UCF-101. The second epoch is timed, with the checkpoint before it.
+        for workers in dict.fromkeys((self.workers, 4)):
+            found = self.trainers(64, n, n, {"ours": ["--amp", "--n_gpus", 1]}, ["--cuda"], n, n_threads=workers)
+            work = f"an epoch on a GPU, {workers} workers"
+            row(work, "clips/s", found["ours"][0], "autocast, channels-last", found["peer"][0], "2x")
+            row("of which waiting for data", "%", [share * 100 for share in found["ours"][2]], target="under 5")
 
     def others(self):
         cases = {

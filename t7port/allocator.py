@@ -1,6 +1,8 @@
-"""Tuning of the C allocator."""
+"""Tuning of how memory is given back."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
@@ -12,3 +14,9 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def collect_less() -> None:
+    """For a process of our own. Searching all that torch imports for garbage costs a second, half of it at exit."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)

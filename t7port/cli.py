@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 import t7port
+from t7port.allocator import collect_less
 from t7port.arguments import Parser
 from t7port.errors import Interrupted, T7portError
 
@@ -46,6 +47,7 @@ def run_command(name: str, arguments: Sequence[str], prog: str) -> int:
     parser = Parser(prog=prog, description=command.__doc__)
     command.configure(parser)
     values = vars(parser.parse_args(arguments))
+    collect_less()
     return exit_status(lambda: command.run(**values))
 
 

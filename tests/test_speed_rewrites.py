@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from t7port import load_model
-from t7port.models import speed, stacked, temporal
+from t7port.models import lanes, speed, stacked, temporal
 from t7port.models.initial import draw_weights
 from t7port.models.layers import BatchNorm, Conv
 from t7port.models.resnet import resnet
@@ -68,7 +68,7 @@ def test_a_whole_resnet():
 
 
 def test_inference(monkeypatch):
-    monkeypatch.setattr(speed, "PIECE_VALUES", 2 * 3 * 8 * 20 * 24)
+    monkeypatch.setattr(lanes, "PIECE_VALUES", 2 * 3 * 8 * 20 * 24)
     torch.manual_seed(0)
     plain, x = load_model(TINY), torch.randn(5, 3, 8, 20, 24) * 60
     expected, fast = plain(x), speed.for_inference(plain)

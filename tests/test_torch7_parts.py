@@ -7,12 +7,12 @@ from helpers import REFERENCE
 from hypothesis import given
 from hypothesis import strategies as st
 
+from t7port.data.scaler import Scaler
 from t7port.errors import InputError
 from t7port.torch7.key_order import pairs_order
 from t7port.torch7.logger import Logger
 from t7port.torch7.random import Stream
 from t7port.torch7.regimes import parse_regimes, rates_at, read_regimes
-from t7port.data.scaler import Scaler
 from t7port.torch7.resize import scale, taps
 
 PARTS = REFERENCE / "parts"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from t7port.data.source import Frame
 from t7port.data.scaler import Scaler
+from t7port.data.source import Frame
 
 MEAN = np.array([114.7748, 107.7354, 99.4750])
 PLACES = ("centre", "top left", "top right", "bottom left", "bottom right")

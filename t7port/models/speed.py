@@ -1,6 +1,5 @@
 """Rewrites that make a network faster without changing what it computes."""
 
-import math
 from typing import Any
 
 import torch
@@ -8,10 +7,9 @@ from torch import Tensor, nn
 
 from t7port.models import stacked, temporal
 from t7port.models.fused_pool import conv_norm_relu_pool
+from t7port.models.lanes import InLanes
 from t7port.models.layers import BatchNorm, Conv
 from t7port.models.tree import copy_of
-
-PIECE_VALUES = 8 * 3 * 16 * 112 * 112
 
 
 def _working_type(x: Tensor) -> torch.dtype:
@@ -47,7 +45,7 @@ class FixedConv(FastConv):
 
     def by_recipe(self, x: Tensor, weight: Tensor, bias: Tensor | None, recipe: temporal.Recipe, *steps: Any) -> Tensor:
         if self.mixed is None or self.mixed[0] is not recipe:
-            self.mixed = recipe, temporal.mix_kernel(weight, recipe)
+            self.mixed = recipe, temporal.packed(temporal.mix_kernel(weight, recipe), x, *steps)
         return temporal.convolve(x, self.mixed[1], bias, recipe, *steps)
 
 
@@ -65,18 +63,6 @@ class FastSequential(nn.Sequential):
             else:
                 x = layers.pop(0)(x)
         return x
-
-
-class PieceByPiece(nn.Module):
-    """Evaluates a few clips at a time, whose activations stay in the cache."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, x: Tensor) -> Tensor:
-        size = max(PIECE_VALUES // math.prod(x.shape[1:]), 1)
-        return torch.cat([self.network(piece) for piece in x.split(size)])
 
 
 def _is_single(network: nn.Module) -> bool:
@@ -130,5 +116,5 @@ def for_inference(network: nn.Module) -> nn.Module:
         fold_batch_norms(fast)
         rewrite(fast, FixedConv)
     lay_out(fast)
-    in_pieces = _is_single(fast) and not next(fast.parameters()).is_cuda
-    return (PieceByPiece(fast) if in_pieces else fast).requires_grad_(False)
+    in_lanes = _is_single(fast) and not next(fast.parameters()).is_cuda
+    return (InLanes(fast) if in_lanes else fast).requires_grad_(False)

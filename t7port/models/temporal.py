@@ -17,7 +17,7 @@ from torch.nn import functional
 
 MAX_FRAMES = 64  # the cost of mixing grows with the square of this
 WORTHWHILE = 0.8  # of the plain number of products
-CHUNK_BYTES = 24 << 20  # of products at a time, so that they stay in the cache
+CHUNK_BYTES = 12 << 20  # of products at a time for each of up to four threads, so that they stay in the cache
 LEAST_ROWS = 1024  # but no fewer pixels than this in a 2D convolution
 
 
@@ -117,9 +117,13 @@ def _spread(matrix: Tensor, by_time: Tensor) -> Tensor:
     return out
 
 
-def _gather(matrix: Tensor, images: list[Tensor], out: Tensor) -> None:
-    """J batches of images into `out`, N x T x P."""
-    stacked = torch.stack([batch.permute(0, 2, 3, 1) for batch in images]).view(len(images), len(out), -1)
+def _put(rows: Tensor, images: Tensor) -> None:
+    """Called on each result as it appears, while it is in the cache."""
+    _as_images(rows, images.shape[1:]).copy_(images)
+
+
+def _gather(matrix: Tensor, stacked: Tensor, out: Tensor) -> None:
+    """J x N x P into `out`, N x T x P."""
     for n, clip in enumerate(out):
         torch.mm(matrix, stacked[:, n], out=clip)
 
@@ -134,10 +138,28 @@ def mix_kernel(weight: Tensor, recipe: Recipe) -> list[Tensor]:
     return list(mixed.view(-1, *slices.shape[1:]).permute(0, 1, 4, 2, 3))
 
 
+def packed(kernels: list[Tensor], x: Tensor, stride: Any, padding: Any) -> list[Tensor]:
+    """The kernels in oneDNN's own order, which it would otherwise make anew for every call."""
+    if not torch.backends.mkldnn.is_available():
+        return kernels
+    images = [len(x), x.shape[1], *x.shape[3:]]
+    distinct = {kernel.data_ptr(): kernel for kernel in kernels}
+    pack = torch.ops.mkldnn._reorder_convolution_weight
+    done = {address: pack(kernel, padding, stride, [1, 1], 1, images) for address, kernel in distinct.items()}
+    return [done[kernel.data_ptr()] for kernel in kernels]
+
+
+def _conv2d(images: Tensor, kernel: Tensor, bias: Tensor | None, stride: Any, padding: Any) -> Tensor:
+    if kernel.is_mkldnn:
+        return torch.mkldnn_convolution(images, kernel, bias, padding, stride, [1, 1], 1)
+    return functional.conv2d(images, kernel, bias, stride, padding)
+
+
 def _chunks(x: Tensor, recipe: Recipe, out_shape: tuple[int, ...]) -> list[slice]:
     channels, height, width = out_shape
     per_clip = len(recipe.frames) * max(channels * height * width, x[0, :, 0].numel()) * x.element_size()
-    count = -(-len(x) // max(CHUNK_BYTES // per_clip, -(-LEAST_ROWS // (height * width))))
+    room = CHUNK_BYTES * min(torch.get_num_threads(), 4)
+    count = -(-len(x) // max(room // per_clip, -(-LEAST_ROWS // (height * width))))
     return [slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count)]
 
 
@@ -152,8 +174,10 @@ def convolve(
     inputs = _by_time(x)
     out = x.new_empty(len(x), len(recipe.combine), int(np.prod(out_shape)))
     for chunk in _chunks(x, recipe, out_shape):
-        mixed = (_as_images(rows, in_shape) for rows in _spread(recipe.frames, inputs[chunk]))
-        products = [functional.conv2d(*operands, stride, padding) for operands in zip(mixed, kernels, biases)]
+        mixed = _spread(recipe.frames, inputs[chunk])
+        products = out.new_empty(*mixed.shape[:2], out.shape[2])
+        for rows, product, kernel, share in zip(mixed, products, kernels, biases):
+            _put(product, _conv2d(_as_images(rows, in_shape), kernel, share, stride, padding))
         _gather(recipe.combine, products, out[chunk])
     return _as_volumes(out, out_shape)
 
@@ -183,20 +207,20 @@ class Convolution(torch.autograd.Function):
                 _spread(recipe.frames, inputs[chunk]),
                 _spread(recipe.combine.T, gradients[chunk]),
             )
-            to_mixed = []
             for j, kernel in enumerate(kernels):
                 wanted = [for_input, for_weight, for_bias and recipe.bias[j] != 0]
                 images = _as_images(to_products[j], out_shape), _as_images(mixed[j], in_shape)
                 parts = torch.ops.aten.convolution_backward(
                     *images, kernel, [len(weight)], stride, padding, [1, 1], False, [0, 0], 1, wanted
                 )
-                to_mixed.append(parts[0])
+                if for_input:
+                    _put(mixed[j], parts[0])  # its own values have been used
                 if for_weight:
                     to_kernels[j] = parts[1].to(weight.dtype) if to_kernels[j] is None else to_kernels[j].add_(parts[1])
                 if wanted[2]:
                     to_bias.add_(parts[2], alpha=recipe.bias[j])
             if to_input is not None:
-                _gather(recipe.frames.T, to_mixed, to_input[chunk])
+                _gather(recipe.frames.T, mixed, to_input[chunk])
         return (
             None if to_input is None else _as_volumes(to_input, in_shape),
             _unmix_kernel(to_kernels, weight, recipe) if for_weight else None,

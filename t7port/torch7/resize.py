@@ -59,5 +59,3 @@ def _along_first_axis(values: NDArray[np.float32], m: int) -> NDArray[np.float32
 def scale(picture: NDArray[np.float32], height: int, width: int) -> NDArray[np.float32]:
     """An H x W (x C) picture, resized along rows and then along columns."""
     return _along_first_axis(_along_first_axis(picture.swapaxes(0, 1), width).swapaxes(0, 1), height)
-
-

@@ -17,7 +17,6 @@ from t7port.options import Options
 from t7port.training.transfer import Uploader
 
 
-
 def native_half_types(device: torch.device) -> list[torch.dtype]:
     """Best first. Emulated ones are many times slower than float32."""
     if device.type == "cuda":
