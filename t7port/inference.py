@@ -20,7 +20,7 @@ from t7port.settings import inherit, make_options
 from t7port.training.distributed import gpus_for
 from t7port.training.hardware import Hardware
 
-BATCH = 16
+BATCH = 32
 Scored = tuple[Clip, NDArray[np.float32]]  # the clip, less its pixels, and an output for each view
 
 

@@ -133,3 +133,12 @@ def test_report_with_400_classes_named_like_code(tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;alert(1)" in page and "The 60 of 400 classes" in page
     assert page.count('class="bar"') == 400
+
+
+def test_compare_notices_a_video_that_one_run_did_not_score(finished, tmp_path, capsys):
+    other = shutil.copytree(finished, tmp_path / "other")
+    scores = json.loads((other / "val_video.json").read_text())
+    lost, _ = scores["results"].popitem()
+    (other / "val_video.json").write_text(json.dumps(scores))
+    assert t7port("compare", finished, other) == 1
+    assert f"the test's scores for {lost}" in capsys.readouterr().out

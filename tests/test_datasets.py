@@ -158,7 +158,15 @@ def test_prepare_is_suggested_once_and_only_for_large_videos(videos, tmp_path, m
         write_video(tmp_path / "large/train" / label / "v.mp4", 8, size=(640, 360))
     for name, folder, times in (("small", videos, 0), ("big", tmp_path / "large", 1)):
         assert t7port("train", **tiny_run(folder, tmp_path / name, batch_size=1)) == 0
-        assert capsys.readouterr().out.count("`t7port prepare`, training would be up to 4.0 times") == times
+        assert capsys.readouterr().out.count("up to 4.0 times as fast on frames from `t7port prepare`") == times
+
+
+@pytest.mark.parametrize("cores, times", [(1, 0), (6, 1)])
+def test_more_workers_are_suggested_where_cores_are_idle(cores, times, videos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(advice.os, "sched_getaffinity", lambda pid: range(cores), raising=False)
+    monkeypatch.setattr(advice.Advice, "note", lambda self, *_, note=advice.Advice.note: note(self, 3, 1))
+    assert t7port("train", **tiny_run(videos, tmp_path, n_threads=1)) == 0
+    assert capsys.readouterr().out.count("--n_threads") == times
 
 
 def test_check(messy, videos, tmp_path, capsys):

@@ -120,6 +120,9 @@ def _compare_results(result: Comparison, a: pd.DataFrame, b: pd.DataFrame, toler
     by_label = a.dropna().merge(b.dropna(), on=["subset", "video", "label"], suffixes=("_a", "_b"))
     moved = np.abs(by_label["score_a"] - by_label["score_b"]) / np.maximum(by_label["score_a"].abs(), 1)
     differing = sorted({*rows["video"][distances > tolerance], *by_label["video"][moved > tolerance]})
-    result.lines.append(f"test results: {rows['video'].nunique():,} videos compared, {len(differing):,} differ")
-    if differing:
-        result.partings.append(Parting((np.inf, len(COMPARED)), f"the test's scores for {differing[0]}"))
+    ours, theirs = (set(x["video"][x["subset"].isin(y["subset"])]) for x, y in ((a, b), (b, a)))
+    alone = sorted(ours ^ theirs)
+    line = f"test results: {rows['video'].nunique():,} videos compared, {len(differing):,} differ"
+    result.lines.append(line + (f"; {len(alone):,} are in one run only" if alone else ""))
+    if differing or alone:
+        result.partings.append(Parting((np.inf, len(COMPARED)), f"the test's scores for {(differing or alone)[0]}"))

@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,6 +88,7 @@ class Dataset:
             text += f"; left out: {missing:,} missing, {len(self.left_out) - missing:,} unreadable or empty"
         return text
 
+    @cached_property
     def fingerprint(self) -> int:
         """Differs if the training samples do."""
         described = ((v.entry.key, s.first, s.last, s.label) for v in self.videos.get(TRAINING, ()) for s in v.samples)
@@ -102,6 +104,10 @@ class Dataset:
                 scored, *samples = (sample._replace(label=new[sample.label]) for sample in (scored, *samples))
                 videos[i] = Video(key, entry, scored, samples)
         self.labels = labels
+
+    def require_any(self) -> None:
+        if not any(self.videos.values()):
+            self.require(next(iter(self.listed)))
 
     def require(self, subset: str) -> None:
         if any(video.samples or subset != TRAINING for video in self.videos[subset]):
@@ -122,6 +128,10 @@ def left_out_table(items: Iterable[LeftOut], header: bool = True) -> str:
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     writer.writerows([LeftOut._fields] * header + [tuple(map(spreadsheet_text, item)) for item in items])
     return text.getvalue()
+
+
+def tested_subset(options: Options) -> str:
+    return VALIDATION if options.test_subset == "val" else TESTING
 
 
 def annotation_for(options: Options) -> Annotation:

@@ -47,8 +47,7 @@ def prepare(options: Options, output: str, form: Format) -> None:
         raise InputError(f"{root}: is inside --video_path, where the frames would pass for more videos")
     with start_loaders(options) as queue:
         dataset = load_dataset(options, annotation_for(options), SUBSETS, queue)
-        if not any(dataset.videos.values()):
-            dataset.require(next(iter(dataset.listed)))
+        dataset.require_any()
         say(dataset.summary())
         planned = list(_plan(dataset, root))
         mine = root / ORIGIN

@@ -31,8 +31,7 @@ def inspect(options: Options, sheet: str, thorough: bool) -> bool:
     with start_loaders(options) as queue:
         dataset = load_dataset(options, annotation_for(options), SUBSETS, queue)
         videos = {v.scored.video.path: v.scored.video for subset in dataset.videos.values() for v in subset}
-        if not videos:
-            dataset.require(next(iter(dataset.listed)))
+        dataset.require_any()
         say(f"{dataset.layout}: {dataset.summary()}")
         _print_classes(dataset)
         _print_lengths(list(videos.values()), options)

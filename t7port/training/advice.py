@@ -1,4 +1,6 @@
-"""Saying, once, what `t7port prepare` would gain."""
+"""Saying, once, what would end the waiting for data."""
+
+import os
 
 from t7port.console import say
 from t7port.data.annotations.entries import TRAINING
@@ -9,9 +11,12 @@ LEAST_WAIT = 1.0  # seconds
 
 
 class Advice:
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, n_workers: int, n_ranks: int) -> None:
         pixels = [video.scored.video.pixels for video in dataset.videos[TRAINING]]
-        self.applies = sum(pixels) >= LARGE_VIDEO * len(pixels)
+        self.large = sum(pixels) >= LARGE_VIDEO * len(pixels)
+        cores = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) // n_ranks
+        self.more_workers = cores if cores >= 2 * n_workers else 0
+        self.applies = self.large or self.more_workers > 0
         self.batches, self.waiting, self.stepping = 0, 0.0, 0.0
 
     def note(self, waited: float, took: float) -> None:
@@ -23,7 +28,9 @@ class Advice:
         if self.applies and self.waiting > max(LEAST_WAIT, self.stepping / 3):
             self.applies = False
             total = self.waiting + self.stepping
+            remedies = ["on frames from `t7port prepare`"] * self.large
+            remedies += [f"with --n_threads {self.more_workers}"] * bool(self.more_workers)
             say(
-                f"{self.waiting / total:.0%} of the time goes to waiting for large videos to be decoded. On frames "
-                f"from `t7port prepare`, training would be up to {total / self.stepping:.1f} times as fast."
+                f"{self.waiting / total:.0%} of the time goes to waiting for clips to be decoded. "
+                f"Training would be up to {total / self.stepping:.1f} times as fast {' and '.join(remedies)}."
             )

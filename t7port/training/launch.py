@@ -6,7 +6,7 @@ from typing import Any
 
 from t7port.data.annotations.entries import TESTING, TRAINING, VALIDATION, Annotation
 from t7port.data.clips import start_loaders
-from t7port.data.dataset import Dataset, annotation_for, load_dataset
+from t7port.data.dataset import Dataset, annotation_for, load_dataset, tested_subset
 from t7port.data.task_queue import TaskQueue
 from t7port.errors import InputError
 from t7port.options import Options
@@ -36,10 +36,6 @@ def run(options: Options) -> None:
             session.run(options, dataset, queue)
             return
     distributed.start(team, run, options)  # each rank comes back here, and finds the scan cached
-
-
-def tested_subset(options: Options) -> str:
-    return VALIDATION if options.test_subset == "val" else TESTING
 
 
 def _dataset(options: Options, queue: TaskQueue) -> Dataset:

@@ -49,7 +49,9 @@ class Training:
     def run(self) -> None:
         try:
             if self.options.save_initial_checkpoint and self.progress.position.batches == 0:
-                self._save_initial()
+                self._save()
+                if self.progress.position == Position():
+                    self.saver.t7(self.learner, 0)
             self._epochs()
         except Interrupted:
             self._save()
@@ -189,13 +191,8 @@ class Training:
         if signal := max(self.context.ranks.gather(self.context.signals.number)):
             raise Interrupted(signal)
 
-    def _save_initial(self) -> None:
-        self._save(even_at_the_start=True)
-        if self.progress.position == Position():
-            self.saver.t7(self.learner, 0)
-
-    def _save(self, even_at_the_start: bool = False) -> None:
-        if self.progress.position == Position() and not even_at_the_start:
+    def _save(self) -> None:
+        if self.progress.position == Position() and not self.options.save_initial_checkpoint:
             return
         self.reporter.sync()
         if self.progress.position.batches:

@@ -58,7 +58,7 @@ class Reporter:
         self.pending: list[Step] = []
         self.bar: Any = None
         self.started = time.perf_counter()
-        self.advice = Advice(context.dataset)
+        self.advice = Advice(context.dataset, self.options.n_threads, context.ranks.count)
 
     def log(self, name: str, row: dict[str, float]) -> None:
         if name in self.logs:

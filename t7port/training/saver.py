@@ -21,7 +21,6 @@ class Saver:
     def __init__(self, context: Context) -> None:
         self.context, self.folder, self.ranks = context, context.folder, context.ranks
         self.about: State = {"labels": context.dataset.labels, "options": to_record(context.options)}
-        self.fingerprint = context.dataset.fingerprint()
         self.saved_at = time.monotonic()
 
     def is_due(self) -> bool:
@@ -36,7 +35,7 @@ class Saver:
 
     def checkpoint(self, learner: Learner, progress: Progress) -> None:
         state: State = {**learner.state(own_part), **self.about, "progress": progress.to_state()}
-        state["data"] = self.fingerprint
+        state["data"] = self.context.dataset.fingerprint
         path = self.folder.checkpoint_path(progress.position)
         shards = self.ranks.gather_to_first(map_tensors(state, lambda t: t.cpu())) if learner.sharded else []
         # One that exists is this very state: the run was resumed from it, or saved it a moment ago.

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from t7port.console import counted, say
 from t7port.data.annotations.entries import TRAINING, VALIDATION
 from t7port.data.annotations.json_formats import to_json
-from t7port.data.dataset import SPLIT_FILE, Dataset, left_out_table
+from t7port.data.dataset import SPLIT_FILE, Dataset, left_out_table, tested_subset
 from t7port.data.failures import Failures
 from t7port.data.task_queue import TaskQueue
 from t7port.errors import InputError
@@ -20,7 +20,6 @@ from t7port.training.context import Context
 from t7port.training.distributed import joined
 from t7port.training.evaluation import Validation
 from t7port.training.hardware import Hardware
-from t7port.training.launch import tested_subset
 from t7port.training.loop import Training
 from t7port.training.objective import class_weights
 from t7port.training.reporter import COLUMNS
@@ -35,7 +34,7 @@ def run(options: Options, dataset: Dataset, queue: TaskQueue) -> None:
         raise InputError("--tensorboard needs the tensorboard extra: pip install tensorboard")
     folder = ResultFolder(options.result_path)
     with joined(options) as ranks, ExitStack() as held:
-        if len(set(ranks.gather(dataset.fingerprint()))) > 1:
+        if len(set(ranks.gather(dataset.fingerprint))) > 1:
             raise InputError(f"{options.video_path}: the ranks see different training videos")
 
         def open_folder() -> Start:
@@ -66,7 +65,7 @@ def _write_beginning(start: Start, dataset: Dataset, folder: ResultFolder) -> No
     class_weights(options, [], len(start.state["labels"]))  # refuses a list of the wrong length
     suffix = "_eval" if options.no_train and folder.holds_run() else ""
     if not options.no_train:
-        if start.state.get("data", dataset.fingerprint()) != dataset.fingerprint() and start.resumed:
+        if start.state.get("data", dataset.fingerprint) != dataset.fingerprint and start.resumed:
             say("the training videos have changed since the checkpoint; going on with those there are now")
         if progress.position.epoch <= options.n_epochs:
             if not start.resumed and folder.holds_run():

@@ -1,29 +1,22 @@
 """Where a run starts from: new weights, a premodel, another run, or its own checkpoint."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import nn
-
 from t7port.console import say
-from t7port.data.crops import MEAN
 from t7port.errors import InputError
 from t7port.models import surgery
-from t7port.models.c3d import c3d
 from t7port.models.checkpoint_file import Damaged, State, is_checkpoint, read_checkpoint
-from t7port.models.inflate import depth_of, inflate, read_2d
-from t7port.models.initial import draw_weights, redraw_as_he
-from t7port.models.resnet import resnet
-from t7port.models.storage import dtype_of, read_saved
+from t7port.models.storage import read_saved
 from t7port.models.tree import to_tree
 from t7port.options import Options
-from t7port.settings import FLAGS, INHERITED, ROOTED, inherit, is_lua_record, to_record
+from t7port.settings import inherit
 from t7port.torch7.random import Stream
+from t7port.training.first_network import first_network
 from t7port.training.progress import Progress
 from t7port.training.result_folder import Position, ResultFolder
+from t7port.training.same_run import differences_from
 
 
 @dataclass
@@ -43,7 +36,7 @@ def choose_start(options: Options, labels: list[str]) -> Start:
         return _for_evaluation(options, labels, folder)
     if folder.holds_run():
         record = folder.record()
-        differences = _differences(options, record, len(labels))
+        differences = differences_from(options, record, len(labels))
         explicit = "begin_epoch" in options.given
         if not differences and not (explicit and record.get("begin_epoch") != options.begin_epoch):
             if start := _resumed(options, labels, folder, record):
@@ -64,35 +57,6 @@ def _refuse(folder: ResultFolder, what: str) -> None:
         f"{folder.path} already holds {what}. Choose another --result_path, or say with --begin_epoch "
         "where to go on; nothing was changed"
     )
-
-
-def _differences(options: Options, record: dict[str, Any], n_labels: int) -> str:
-    """How the run in the folder differs from this one; '' if it is the same."""
-    if not record:
-        return "a run without its opts.json"
-    ours = to_record(replace(options, n_classes=options.n_classes or options.rules.n_classes(n_labels)))
-    loads = options.premodel_path or options.pretrained_2d or options.continue_from or options.begin_epoch > 1
-    found = []
-    for name, value in ours.items():
-        open_to_change = name == "scales" or (name in FLAGS and FLAGS[name].metadata["free"])
-        inherited = loads and name in INHERITED and name not in options.given
-        if open_to_change or inherited or name not in record or record[name] == value:
-            continue
-        if name in ROOTED and _below_root(record, name) == _below_root(ours, name):
-            continue
-        found.append(
-            f"{'the lr.lua schedule' if name == 'regimes' else '--' + name} was {record[name]!r}, now {value!r}"
-        )
-    listed = f" ({'; '.join(found)})" if found else ""
-    if is_lua_record(record):
-        return f"a run of the Lua program{listed}"
-    return listed and f"a different run{listed}"
-
-
-def _below_root(record: dict[str, Any], name: str) -> Any:
-    """A path as it was given, so that a run can move with its --root_path."""
-    path, root = record[name], record.get("root_path")
-    return os.path.relpath(path, root) if root and path and isinstance(path, str) else path
 
 
 def _newest_sound(folder: ResultFolder, earliest: Position, whole_epochs: bool) -> tuple[Path, State] | None:
@@ -193,43 +157,6 @@ def _from_file(
 def _fresh(options: Options, labels: list[str]) -> Start:
     options = replace(options, n_classes=options.n_classes or options.rules.n_classes(len(labels)))
     main = Stream(options.manual_seed)
-    if options.premodel_path:
-        say("load pretrained model")
-        saved = read_saved(options.premodel_path)
-        options = inherit(options, saved.options)
-        network = saved.ready_for(options, options.premodel_path, options.bgr_premodel)
-        surgery.replace_classifier(network, options.n_classes, main)
-    elif options.pretrained_2d:
-        options, network = _inflated(options, main)
-    else:
-        network = _drawn(options, main)
+    options, network = first_network(options, main)
     progress = Progress.starting(1, main, options.manual_seed)
     return Start(options, {"network": to_tree(network), "labels": labels, "progress": progress.to_state()})
-
-
-def _drawn(options: Options, main: Stream) -> nn.Sequential:
-    shape = options.clip_shape
-    if options.model == "c3d":
-        network = c3d(options.batch_norm, options.global_pooling, options.dropout_ratio, options.n_classes, shape)
-    else:
-        network = resnet(options.resnet_depth, options.shortcut_type, options.n_classes, shape)
-    draw_weights(network.to(dtype_of(options)), main)
-    if options.model == "resnet":
-        nn.init.zeros_(surgery.classifier_of(network).bias)
-        if options.weight_init:
-            redraw_as_he(network, main)
-    return network
-
-
-def _inflated(options: Options, main: Stream) -> tuple[Options, nn.Sequential]:
-    weights = read_2d(options.pretrained_2d)
-    shape: dict[str, Any] = {"model": "resnet", "shortcut_type": "B"}
-    shape["resnet_depth"] = depth_of(weights, options.pretrained_2d)
-    for name, value in shape.items():
-        if name in options.given and getattr(options, name) != value:
-            raise InputError(f"{options.pretrained_2d}: needs --{name} {value}, not {getattr(options, name)}")
-    options = replace(options, **shape)
-    network = resnet(options.resnet_depth, "B", options.n_classes, options.clip_shape).to(dtype_of(options))
-    inflate(network, weights, options.pretrained_2d, torch.from_numpy(MEAN), options.inflation == "motion")
-    surgery.replace_classifier(network, options.n_classes, main)
-    return options, network

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from t7port import console
 from t7port.console import counted, say
 from t7port.data.clips import Batch
-from t7port.data.dataset import Video
+from t7port.data.dataset import Video, tested_subset
 from t7port.data.plans import ClipPlan, scoring_clips, scoring_step
 from t7port.files import write_json
 from t7port.models.tree import Tree
@@ -19,11 +19,11 @@ from t7port.scores import MeanScores, ranked
 from t7port.settings import DEBUG_STEPS
 from t7port.training.context import Context
 from t7port.training.evaluation import Outputs, inference_networks, queue_clips
-from t7port.training.launch import tested_subset
 from t7port.training.reporter import shows_batch
 
 BEST = 10
 SAVE_EVERY = 500
+MEANINGS = {"clip": "each clip alone, as in val.log", "video": "clips averaged, as in papers"}
 
 
 @dataclass
@@ -139,23 +139,6 @@ class VideoTest:
         say(f"{title}{counted(sheet.scored, 'video')} scored, {listed - sheet.scored:,} missing")
         if shared := len(self.videos) - len(sheet.results):
             say(f"{counted(shared, 'result')} replaced by a later video's under the same shortened key")
-        if figures["video_top1"] is not None:
-            line = "{0}{1} accuracy: top-1 {2:.2%}, top-5 {3:.2%} ({4})"
-            say(
-                line.format(
-                    title,
-                    "clip",
-                    figures["clip_top1"],
-                    figures["clip_top5"],
-                    "each clip alone, as in val.log",
-                )
-            )
-            say(
-                line.format(
-                    title,
-                    "video",
-                    figures["video_top1"],
-                    figures["video_top5"],
-                    "clips averaged, as in papers",
-                )
-            )
+        for kind, meaning in MEANINGS.items() if figures["video_top1"] is not None else ():
+            top1, top5 = figures[f"{kind}_top1"], figures[f"{kind}_top5"]
+            say(f"{title}{kind} accuracy: top-1 {top1:.2%}, top-5 {top5:.2%} ({meaning})")
