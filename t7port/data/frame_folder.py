@@ -87,7 +87,7 @@ class FrameFolder(Source):
                 height, width = simplejpeg.decode_jpeg_header(data)[:2]
                 _check_size(height, width)
                 if len(self._buffer) < height * width * 4:
-                    self._buffer = np.empty(height * width * 4, np.uint8)
+                    self._buffer = _misaligned(height * width * 4)
                 return simplejpeg.decode_jpeg(data, "RGBX", buffer=self._buffer)
             except (ValueError, KeyError) as error:
                 # Pillow reads unusual JPEGs and stray bytes, but would paint over missing data.
@@ -112,6 +112,12 @@ class FrameFolder(Source):
 
 def _name(naming: Naming, position: int) -> str:
     return f"{naming.prefix}{naming.first + position:0{naming.digits}d}{naming.suffix}"
+
+
+def _misaligned(size: int) -> Frame:
+    """libjpeg-turbo writes aligned rows past the cache, and the resize would wait to get them back."""
+    block = np.empty(size + 16, np.uint8)
+    return block[(4 - block.ctypes.data) % 16 :][:size]
 
 
 def _check_size(height: int, width: int) -> None:
