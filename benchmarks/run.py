@@ -87,7 +87,7 @@ class Bench:
         row(
             "clips from video files",
             "clips/s",
-            *self.loaders(self.table(self.small_videos, 480), self.readers)[:3],
+            *self.loaders(self.table(self.small_videos, 1280), self.readers)[:3],
             "2x",
         )
 
@@ -153,7 +153,7 @@ class Bench:
             "ResNet-18, 32 x 64 x 64, batch 8": (8, {"sample_duration": 32, "sample_size": 64}),
         }
         for name, (batch_size, shape) in cases.items():
-            found = self.trainers(batch_size, 1, 1, {"ours": ["--no_cuda"]}, **shape)
+            found = self.trainers(batch_size, 2, 2, {"ours": ["--no_cuda"]}, **shape)
             row(f"training {name}", "clips/s", found["ours"][0], "`torch.nn`", found["peer"][0])
 
     @cached_property

@@ -8,6 +8,7 @@ from helpers import frame_numbers, picture, write_frames, write_video
 from PIL import Image
 
 from t7port import ClipLoader, open_video
+from t7port.data import video_file
 from t7port.errors import VideoError
 
 N = 100
@@ -56,6 +57,13 @@ def test_frame_i_is_the_ith_of_a_sequential_decode(name, tmp_path):
     expected = sequential(path)
     assert len(expected) == (N - 7 if name == "edit_list.mp4" else N)
     assert_reads_like(path, expected)
+
+
+@pytest.mark.parametrize("name", ["b_frames.avi", "open_gop.mp4", "open_gop.mkv", "mpeg2.mpg", "ten_bit.mp4"])
+def test_ordinary_files_never_need_decoding_from_the_start(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(video_file._Counter, "__init__", lambda *_: pytest.fail("a seek went astray"))
+    path = write_video(tmp_path / name, N, **KINDS[name])
+    assert_reads_like(path, sequential(path))
 
 
 def test_header_count_one_too_many_and_metadata_that_is_not_utf8(tmp_path):
