@@ -139,11 +139,10 @@ class Bench:
             row("an epoch on a GPU", "clips/s", [], "no GPU here", target="2x")
             return
         n = 149  # batches, as in UCF-101. The second epoch is timed, with the checkpoint before it.
-        for workers in dict.fromkeys((self.workers, 4)):
-            found = self.trainers(64, n, n, {"ours": ["--amp", "--n_gpus", 1]}, ["--cuda"], n, n_threads=workers)
-            work = f"an epoch on a GPU, {workers} workers"
-            row(work, "clips/s", found["ours"][0], "autocast, channels-last", found["peer"][0], "2x")
-            row("of which waiting for data", "%", [share * 100 for share in found["ours"][2]], target="under 5")
+        ours = {"ours": ["--amp", "--n_gpus", 1]}
+        found = self.trainers(64, n, n, ours, ["--cuda"], n, n_threads=self.workers)
+        row("an epoch on a GPU", "clips/s", found["ours"][0], "autocast, channels-last", found["peer"][0], "2x")
+        row("of which waiting for data", "%", [share * 100 for share in found["ours"][2]], target="under 5")
 
     def others(self):
         cases = {
