@@ -22,9 +22,13 @@ from helpers import (
     weights_of,
 )
 from replay import replay
+from test_speed_rewrites import assert_trains_alike
 
 from t7port import TaskQueue, load_t7, read_run, save_t7, train
 from t7port.data.worker import shared_array
+from t7port.models.initial import draw_weights
+from t7port.models.resnet import resnet
+from t7port.torch7.random import Stream
 from t7port.training.transfer import Uploader
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -112,6 +116,8 @@ def test_two_ranks(flags_for, sharded, tmp_path):
     ours = flags_for("gpu", **flags, model_parallel=sharded)
     if torch.cuda.device_count() > 1:
         processes = [start({**ours, "n_gpus": 2})]
+    elif sharded:
+        pytest.skip("needs two GPUs")
     else:  # NCCL wants a GPU for each rank
         port = free_port()
         processes = [node({**ours, "backend": "gloo"}, port, "--nnodes=2", f"--node_rank={i}") for i in (0, 1)]
@@ -119,7 +125,20 @@ def test_two_ranks(flags_for, sharded, tmp_path):
     assert_alike(tmp_path / "gpu", train(**flags_for("cpu", **flags)))
 
 
-def test_predict_and_features(finished, videos, tmp_path):
+def test_sharding_over_gloo_is_refused(flags_for, capsys):
+    assert t7port("train", **flags_for("gpu", model_parallel=True, backend="gloo")) == 1
+    assert "needs --backend nccl" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("shape", [(16, 32, 32), (3, 30, 45)], ids=str)
+def test_rewrites_of_a_resnet_in_float64(shape):
+    plain = resnet(10, "A", 3, shape).double()
+    draw_weights(plain, Stream())
+    plain[1].weight.data[::2] *= -1
+    assert_trains_alike(plain.cuda(), torch.randn(4, 3, *shape, dtype=torch.float64, device="cuda"), 1e-8)
+
+
+def test_predict(finished, videos, tmp_path):
     for name, flags in {"cpu": {"no_cuda": True}, "gpu": {}}.items():
         assert t7port("predict", finished / "model_3.t7", videos, output=tmp_path / f"{name}.json", **flags) == 0
     cpu, gpu = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("cpu", "gpu"))

@@ -101,6 +101,8 @@ def joined(options: Options) -> Iterator[Ranks]:
         raise InputError(f"more ranks were started on this machine than its {len(gpus)} GPUs")
     if options.backend == "nccl" and not gpus:
         raise InputError("--backend nccl needs GPUs; use gloo")
+    if options.backend == "gloo" and gpus and options.model_parallel:  # torch would crash
+        raise InputError("--model_parallel on GPUs needs --backend nccl")
     device = torch.device("cuda", gpus[local]) if gpus else torch.device("cpu")
     if gpus:
         torch.cuda.set_device(device)
