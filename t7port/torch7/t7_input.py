@@ -3,6 +3,7 @@
 No read allocates more than the rest of the file could hold.
 """
 
+import mmap
 import struct
 from typing import Any, BinaryIO
 
@@ -12,6 +13,14 @@ from numpy.typing import NDArray
 
 class Malformed(Exception):
     """The bytes are not what Torch7 writes."""
+
+
+def _blank(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """NumPy asks for huge pages, which in a virtual machine can take longer to come than the file to be read."""
+    if count < 1 << 20:
+        return np.empty(count, dtype)
+    flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
+    return np.frombuffer(mmap.mmap(-1, count * dtype.itemsize, flags), dtype)
 
 
 class Input:
@@ -66,7 +75,7 @@ class BinaryInput(Input):
     def read_array(self, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
         stored = np.dtype(f"<i{self.long_size}") if dtype == np.int64 else dtype
         self.require(count * stored.itemsize)
-        array = np.empty(count, stored)
+        array = _blank(count, stored)
         self.file.readinto(array.view(np.uint8))  # type: ignore[attr-defined]
         return array.astype(dtype, copy=False)
 
