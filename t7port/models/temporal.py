@@ -140,7 +140,7 @@ def mix_kernel(weight: Tensor, recipe: Recipe) -> list[Tensor]:
 
 def packed(kernels: list[Tensor], x: Tensor, stride: Any, padding: Any) -> list[Tensor]:
     """The kernels in oneDNN's own order, which it would otherwise make anew for every call."""
-    if not torch.backends.mkldnn.is_available():
+    if x.dtype != torch.float32 or not torch.backends.mkldnn.is_available():  # other types depend on the CPU
         return kernels
     images = [len(x), x.shape[1], *x.shape[3:]]
     distinct = {kernel.data_ptr(): kernel for kernel in kernels}
