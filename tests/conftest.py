@@ -2,6 +2,7 @@ import os
 import tarfile
 
 import pytest
+import torch
 from helpers import REFERENCE, tiny_run
 from hypothesis import settings
 
@@ -15,6 +16,16 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["T7PORT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cpu_only(request):
+    """Outside test_gpu.py, expected values are the CPU's, here and in the processes that tests start."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.name != "test_gpu.py":
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+            patch.setattr(torch.cuda, "device_count", lambda: 0)
+        yield
 
 
 @pytest.fixture(scope="session")
