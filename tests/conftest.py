@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 import torch
-from helpers import REFERENCE, tiny_run
+from helpers import REFERENCE, TINY, tiny_run
 from hypothesis import settings
 
 import t7port
@@ -49,3 +49,12 @@ def videos(tmp_path_factory):
 def finished(videos, tmp_path_factory):
     """A result folder of three epochs and the test. Copy it before changing it."""
     return t7port.train(**tiny_run(videos, tmp_path_factory.mktemp("finished"), n_epochs=3, test_video=True))
+
+
+@pytest.fixture
+def without_dropout(tmp_path):
+    """The tiny network's file, with a dropout ratio of 0."""
+    network = t7port.load_t7(TINY)
+    network["modules"][-3].fields["p"] = 0
+    t7port.save_t7(tmp_path / "start.t7", network)
+    return tmp_path / "start.t7"

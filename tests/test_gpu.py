@@ -9,7 +9,6 @@ import replay as replaying
 import torch
 from helpers import (
     REFERENCE,
-    TINY,
     finish,
     free_port,
     logs_of,
@@ -24,7 +23,7 @@ from helpers import (
 from replay import replay
 from test_speed_rewrites import assert_trains_alike
 
-from t7port import TaskQueue, load_t7, read_run, save_t7, train
+from t7port import TaskQueue, read_run, train
 from t7port.data.worker import shared_array
 from t7port.models.initial import draw_weights
 from t7port.models.resnet import resnet
@@ -35,15 +34,12 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 
 @pytest.fixture
-def flags_for(videos, tmp_path):
+def flags_for(videos, tmp_path, without_dropout):
     """Flags of a run without dropout, whose masks differ between devices."""
-    network = load_t7(TINY)
-    network["modules"][-3].fields["p"] = 0
-    save_t7(tmp_path / "start.t7", network)
 
     def make(name, **flags):
         device = {"no_cuda": name == "cpu" or None, "n_gpus": 1}
-        return tiny_run(videos, tmp_path / name, premodel_path=tmp_path / "start.t7", **device, **flags)
+        return tiny_run(videos, tmp_path / name, premodel_path=without_dropout, **device, **flags)
 
     return make
 

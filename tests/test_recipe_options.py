@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 from torch.optim import SGD, Adam, AdamW, lr_scheduler, swa_utils
 
-from t7port import load_model, load_t7, read_run, save_t7, train
+from t7port import load_model, read_run, train
 from t7port.data.clips import Batch
 from t7port.options import Options
 from t7port.training import hardware, loop, schedules
@@ -18,11 +18,8 @@ from t7port.training.progress import Plateau
 
 
 @pytest.fixture
-def recorded(videos, tmp_path, monkeypatch):
+def recorded(videos, tmp_path, without_dropout, monkeypatch):
     """Train without dropout in float64. Gives the run, its first network, and the batches that it saw."""
-    network = load_t7(TINY)
-    network["modules"][-3].fields["p"] = 0
-    save_t7(tmp_path / "start.t7", network)
 
     def run(**flags):
         batches, make = [], loop.Training._train_batch_for
@@ -37,7 +34,7 @@ def recorded(videos, tmp_path, monkeypatch):
             return note
 
         monkeypatch.setattr(loop.Training, "_train_batch_for", noting)
-        settings = {"premodel_path": tmp_path / "start.t7", "precision": "fp64", "save_initial_checkpoint": True}
+        settings = {"premodel_path": without_dropout, "precision": "fp64", "save_initial_checkpoint": True}
         out = train(**tiny_run(videos, tmp_path / "out", **{**settings, **flags}))
         return read_run(out), load_model(out / "model_0.t7", weights_of(out / "model_0.t7").dtype).train(), batches
 
