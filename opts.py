@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from t7port.arguments import Parser, add_flags
-from t7port.options import Options
-from t7port.settings import make_options, with_schedule
+from t7port.commands.arguments import Parser, add_flags
+from t7port.config.options import Options
+from t7port.config.settings import make_options, with_schedule
 
 
 def parse(arguments: Sequence[str] | None = None) -> Options:

@@ -26,7 +26,7 @@ def load(table, batch_size, workers):
 def first_batch(table, results):
     """Seconds until a default ResNet-18 run hands its first batch to `train_batch`."""
     from t7port import train
-    from t7port.data import task_queue
+    from t7port.tasks import task_queue
 
     def call(callback, result, call=task_queue._call):
         if getattr(callback, "__name__", "") == "train_batch":

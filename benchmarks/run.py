@@ -15,9 +15,9 @@ import torch
 from measure import PEER, PROBE, T7PORT, flags, in_turn, number, output, row, seconds, training
 
 from t7port import open_video
-from t7port.data.drawing import draw_videos
-from t7port.inference import find_videos
-from t7port.training.hardware import native_half_types
+from t7port.commands.demo.drawing import draw_videos
+from t7port.evaluation.inference import find_videos
+from t7port.runtime.hardware import native_half_types
 
 ROWS = ("frames", "videos", "large", "training", "gpu", "inference", "start", "others", "commands", "scale", "files")
 

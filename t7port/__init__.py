@@ -10,15 +10,15 @@ _HOMES = {
     "ClipLoader": "data.clip_loader",
     "Logger": "torch7.logger",
     "T7portError": "errors",
-    "TaskQueue": "data.task_queue",
-    "load_model": "models.storage",
+    "TaskQueue": "tasks.task_queue",
+    "load_model": "models.formats.storage",
     "load_t7": "torch7.t7_reader",
-    "open_video": "data.sources",
+    "open_video": "video.opening",
     "read_log": "analysis.logs",
     "read_run": "analysis.runs",
     "read_runs": "analysis.runs",
     "save_t7": "torch7.t7_writer",
-    "shared_array": "data.worker",
+    "shared_array": "tasks.worker",
     "train": "training.launch",
 }
 __all__ = list(_HOMES)
@@ -28,15 +28,15 @@ if TYPE_CHECKING:
     from t7port.analysis.runs import read_run as read_run
     from t7port.analysis.runs import read_runs as read_runs
     from t7port.data.clip_loader import ClipLoader as ClipLoader
-    from t7port.data.sources import open_video as open_video
-    from t7port.data.task_queue import TaskQueue as TaskQueue
-    from t7port.data.worker import shared_array as shared_array
     from t7port.errors import T7portError as T7portError
-    from t7port.models.storage import load_model as load_model
+    from t7port.models.formats.storage import load_model as load_model
+    from t7port.tasks.task_queue import TaskQueue as TaskQueue
+    from t7port.tasks.worker import shared_array as shared_array
     from t7port.torch7.logger import Logger as Logger
     from t7port.torch7.t7_reader import load_t7 as load_t7
     from t7port.torch7.t7_writer import save_t7 as save_t7
     from t7port.training.launch import train as train
+    from t7port.video.opening import open_video as open_video
 
 
 def __getattr__(name: str) -> Any:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 import t7port
-from t7port.allocator import collect_less
-from t7port.arguments import Parser
+from t7port.commands.arguments import Parser
 from t7port.errors import Interrupted, T7portError
+from t7port.tasks.allocator import collect_less
 
 # Each is a module of t7port.commands with `configure(parser)` and `run(**arguments)`.
 COMMANDS = {

@@ -7,7 +7,7 @@ from helpers import REFERENCE, TINY, tiny_run
 from hypothesis import settings
 
 import t7port
-from t7port.data.drawing import draw_videos
+from t7port.commands.demo.drawing import draw_videos
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from t7port.cli import main
-from t7port.models.storage import read_saved
+from t7port.models.formats.storage import read_saved
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests/reference"

@@ -16,8 +16,8 @@ from unittest import mock
 import torch
 
 from t7port.cli import main
+from t7port.models.formats.storage import load_model
 from t7port.models.layers import leaves
-from t7port.models.storage import load_model
 from t7port.torch7.logger import Logger
 
 REFERENCE = Path(__file__).parent / "reference"

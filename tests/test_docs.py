@@ -10,9 +10,9 @@ from importlib import import_module
 import pytest
 from helpers import LOGS, REFERENCE, ROOT, logs_of, t7port
 
-from t7port.arguments import Parser
 from t7port.cli import COMMANDS
 from t7port.commands import demo
+from t7port.commands.arguments import Parser
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ONLY_PARSED = ("train", "demo", "reproduce")  # they download weights, take minutes, or need a Lua user's files
@@ -55,7 +55,7 @@ def test_help_and_analysis_import_no_torch():
             with contextlib.suppress(SystemExit):
                 t7port.cli.main([name, "--help"])
         assert "numpy" not in sys.modules
-        import t7port.analysis.report, t7port.data.clips
+        import t7port.analysis.report, t7port.data.batches
         assert "torch" not in sys.modules"""
     screen = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert screen.count("usage: t7port") == len(COMMANDS)
@@ -63,7 +63,7 @@ def test_help_and_analysis_import_no_torch():
 
 
 def test_opts_parse_has_the_lua_defaults(monkeypatch):
-    from t7port.settings import read_record, to_record
+    from t7port.config.settings import read_record, to_record
 
     monkeypatch.syspath_prepend(ROOT)
     ours, lua = to_record(import_module("opts").parse([])), read_record(REFERENCE / "runs/c3d/opts.json")

@@ -8,8 +8,8 @@ import pandas as pd
 
 from t7port.analysis.logs import COUNTERS
 from t7port.analysis.runs import Run
+from t7port.config.settings import FLAGS, is_lua_record
 from t7port.errors import InputError
-from t7port.settings import FLAGS, is_lua_record
 
 COMPARED = ("train_batch", "train", "val")  # in the order in which an epoch writes them
 SCORE_ROUNDING = 1e-6  # scores are float32, of which the logs' five digits say nothing

@@ -14,8 +14,8 @@ from t7port.analysis import charts
 from t7port.analysis.compare import differing_options
 from t7port.analysis.runs import Run
 from t7port.analysis.verdicts import verdicts
-from t7port.data.sources import open_video
 from t7port.errors import VideoError
+from t7port.video.opening import open_video
 
 WORST = 12
 THUMBNAIL = (160, 120)

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from t7port.analysis.logs import COUNTERS, read_log
+from t7port.config.settings import read_record
 from t7port.errors import InputError
 from t7port.files import PathLike, read_json_object
-from t7port.settings import read_record
 
 LOGS = ("train", "val", "train_batch", "metrics", "metrics_batch")
 TIDY_COLUMNS = ["run", "log", "epoch", "batch", "iter", "metric", "value"]

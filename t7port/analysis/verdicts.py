@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from t7port.analysis.runs import Run
+from t7port.config.legacy import Rules
 from t7port.data.annotations import read_annotation
 from t7port.data.annotations.entries import NO_LABEL
 from t7port.data.locate import Locator
 from t7port.errors import InputError
-from t7port.legacy import Rules
 
 Facts = dict[str, dict[str, Any]]  # by result key: labels and, if known, path and frames
 

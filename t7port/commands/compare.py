@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from t7port.arguments import at_least
+from t7port.commands.arguments import at_least
 from t7port.console import say
 
 

@@ -18,7 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(model: str, videos: list[str], output: str, stride: int | None, **flags: Any) -> int:
-    from t7port.inference import Inference, find_videos
+    from t7port.evaluation.inference import Inference, find_videos
 
     paths = find_videos(videos)
     inference = Inference(model, {"test_stride": stride, **flags}, features=True)

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TextIO
 
-from t7port.arguments import add_flags, at_least
+from t7port.commands.arguments import add_flags, at_least
 from t7port.console import notify, print_line
 from t7port.errors import InputError, VideoError
 from t7port.files import replacing, spreadsheet_text
@@ -59,7 +59,7 @@ def run(
     render: str | None,
     **flags: Any,
 ) -> int:
-    from t7port.inference import Inference, find_videos
+    from t7port.evaluation.inference import Inference, find_videos
 
     at_least("top", top, 1)
     paths = find_videos(videos)
@@ -89,7 +89,7 @@ def output_names(paths: list[str]) -> dict[str, str]:
 def _results(inference: Any, paths: list[str], top: int, per_clip: bool, render: str | None) -> Iterator[Result]:
     import numpy as np
 
-    from t7port.scores import MeanScores, ranked
+    from t7port.analysis.scores import MeanScores, ranked
 
     def best(mean: MeanScores) -> list[dict[str, Any]]:
         scores = mean.value()
@@ -125,8 +125,8 @@ def _results(inference: Any, paths: list[str], top: int, per_clip: bool, render:
 
 
 def _render(path: str, captions: dict[int, str], target: Path) -> None:
-    from t7port.data.sources import open_lazily
-    from t7port.pictures import video_writer, with_caption
+    from t7port.video.opening import open_lazily
+    from t7port.video.pictures import video_writer, with_caption
 
     caption = ""
     with video_writer(target, 25) as write:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from t7port.arguments import add_flags, at_least
 from t7port.commands import compare
+from t7port.commands.arguments import add_flags, at_least
+from t7port.config.options import Options
+from t7port.config.settings import FLAGS, is_lua_record, make_options, read_record, with_schedule
 from t7port.console import say
 from t7port.errors import InputError
 from t7port.files import replacing, require_file
-from t7port.options import Options
-from t7port.settings import FLAGS, is_lua_record, make_options, read_record, with_schedule
 
 PATHS = ("video_path", "annotation_path", "premodel_path")
 OVERRIDES = ("root_path", *PATHS, "lr_path", "n_epochs", "n_threads", "no_cuda", "n_gpus", "gpu_id")

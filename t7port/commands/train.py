@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 import t7port
-from t7port.arguments import add_flags
+from t7port.commands.arguments import add_flags
 
 
 def configure(parser: ArgumentParser) -> None:

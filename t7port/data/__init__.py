@@ -1,1 +1,1 @@
-"""From annotations and videos to batches of clips. Loader workers import nothing else, and never torch."""
+"""From annotations to batches: samples, splits, clip plans and loading. Nothing here imports torch."""

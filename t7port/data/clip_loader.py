@@ -4,16 +4,16 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from t7port.config.settings import make_options
 from t7port.console import notify
 from t7port.data.annotations.entries import SUBSET_WORDS, TRAINING, VALIDATION
-from t7port.data.clips import Batch, batch_job, start_loaders
+from t7port.data.batches import Batch, batch_job, start_loaders
 from t7port.data.dataset import annotation_for, load_dataset
 from t7port.data.failures import Failures
 from t7port.data.plans import ClipPlan, EpochPlan, batched, scoring_clips, validation_clips
 from t7port.errors import InputError
 from t7port.files import PathLike
-from t7port.settings import make_options
-from t7port.torch7.random import Stream
+from t7port.torch7.random import Torch7RNG
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,12 +47,12 @@ class ClipLoader:
             notify(self.dataset.summary())
         self.labels = self.dataset.labels
         self._samples = self.dataset.samples(self.subset)
-        self._streams = Stream(options.manual_seed), Stream(options.manual_seed + 1)
+        self._streams = Torch7RNG(options.manual_seed), Torch7RNG(options.manual_seed + 1)
         self._failures = Failures(self.dataset, None)
 
     def __len__(self) -> int:
         if self.subset == TRAINING:
-            return EpochPlan(self._samples, self.options, Stream(), Stream()).n_batches
+            return EpochPlan(self._samples, self.options, Torch7RNG(), Torch7RNG()).n_batches
         return sum(1 for _ in self._plans())
 
     def _plans(self) -> Iterator[list[ClipPlan]]:

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from t7port.config.options import Options
 from t7port.console import counted
 from t7port.data import segments
 from t7port.data.annotations import read_annotation, without_collector
@@ -27,12 +28,11 @@ from t7port.data.annotations.entries import (
 from t7port.data.annotations.folders import describe_layout, read_folders
 from t7port.data.locate import Locator
 from t7port.data.scan import Scanned, scan
-from t7port.data.source import VideoInfo
-from t7port.data.task_queue import TaskQueue
 from t7port.errors import InputError, VideoError
 from t7port.files import spreadsheet_text
-from t7port.options import Options
+from t7port.tasks.task_queue import TaskQueue
 from t7port.torch7.key_order import pairs_order
+from t7port.video.source import VideoInfo
 
 SUBSETS = (TRAINING, VALIDATION, TESTING)
 SPLIT_FILE = "split.json"

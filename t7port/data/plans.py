@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from t7port.data.crops import PLACES, Crop, views
+from t7port.config.options import Options
 from t7port.data.dataset import Sample
-from t7port.data.source import VideoInfo
-from t7port.options import Options
-from t7port.torch7.random import Stream
+from t7port.torch7.random import Torch7RNG
+from t7port.video.crops import PLACES, Crop, views
+from t7port.video.source import VideoInfo
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 class EpochPlan:
     """The training batches of one epoch. Making it spends the epoch's draws from both streams."""
 
-    def __init__(self, samples: list[Sample], options: Options, main: Stream, loader: Stream) -> None:
+    def __init__(self, samples: list[Sample], options: Options, main: Torch7RNG, loader: Torch7RNG) -> None:
         self.samples, self.options = samples, options
         limit = options.max_steps_per_epoch or len(samples)
         self.n_batches = min(options.rules.n_batches(len(samples), options.batch_size), limit)

@@ -5,14 +5,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from t7port import cache
 from t7port.console import notify, progress
-from t7port.data import cache
-from t7port.data.frame_folder import SIDE_FILES
-from t7port.data.source import Naming, VideoInfo
-from t7port.data.sources import open_lazily
-from t7port.data.task_queue import TaskQueue
-from t7port.data.worker import report_progress
 from t7port.errors import VideoError
+from t7port.tasks.task_queue import TaskQueue
+from t7port.tasks.worker import report_progress
+from t7port.video.frame_folder import SIDE_FILES
+from t7port.video.opening import open_lazily
+from t7port.video.source import Naming, VideoInfo
 
 Scanned = VideoInfo | str  # or why it cannot be read
 PER_JOB = 8

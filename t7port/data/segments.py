@@ -5,11 +5,11 @@ from bisect import bisect_left, bisect_right
 
 import numpy as np
 
+from t7port.config.legacy import Rules
 from t7port.data.annotations.entries import FRAMES, IF_UNCUT, Entry, Span
-from t7port.data.source import NO_FRAMES, VideoInfo
-from t7port.data.video_index import index_of
 from t7port.errors import VideoError
-from t7port.legacy import Rules
+from t7port.video.source import NO_FRAMES, VideoInfo
+from t7port.video.video_index import index_of
 
 SLACK_SECONDS = 1.0  # cutting at key frames leaves a file a little longer than its segment
 

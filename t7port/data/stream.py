@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from t7port.data.clips import loop, precision_of
-from t7port.data.crops import Filler, views
+from t7port.config.options import Options
+from t7port.data.batches import loop, precision_of
 from t7port.data.plans import scoring_step
-from t7port.data.sources import open_lazily
 from t7port.errors import VideoError
-from t7port.options import Options
+from t7port.video.crops import Filler, views
+from t7port.video.opening import open_lazily
 
 AHEAD = 16  # clips that a reader may have ready
 

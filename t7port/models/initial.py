@@ -6,19 +6,19 @@ import torch
 from torch import Tensor, nn
 
 from t7port.models.layers import BatchNorm, Conv, Linear, leaves
-from t7port.torch7.random import Stream
+from t7port.torch7.random import Torch7RNG
 
 CHUNK = 1 << 16  # draws that stay in the cache
 
 
-def _uniform(tensor: Tensor, low: float, high: float, stream: Stream) -> None:
+def _uniform(tensor: Tensor, low: float, high: float, stream: Torch7RNG) -> None:
     values = tensor.detach().view(-1).numpy()
     for start in range(0, len(values), CHUNK):
         part = values[start : start + CHUNK]
         part[:] = stream.uniform(low, high, len(part))
 
 
-def draw_weights(network: nn.Module, stream: Stream) -> None:
+def draw_weights(network: nn.Module, stream: Torch7RNG) -> None:
     """What each layer's constructor draws, in forward order."""
     for layer in leaves(network):
         if isinstance(layer, Conv | Linear):
@@ -30,7 +30,7 @@ def draw_weights(network: nn.Module, stream: Stream) -> None:
 
 
 @torch.no_grad()
-def redraw_as_he(network: nn.Module, stream: Stream) -> None:
+def redraw_as_he(network: nn.Module, stream: Torch7RNG) -> None:
     """`--weight_init`."""
     for layer in leaves(network):
         if isinstance(layer, Conv):

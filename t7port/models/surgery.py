@@ -8,7 +8,7 @@ from torch import nn
 from t7port.errors import InputError
 from t7port.models.initial import draw_weights
 from t7port.models.layers import Conv, Flatten, Linear, LogSoftmax, leaves, output_shape
-from t7port.torch7.random import Stream
+from t7port.torch7.random import Torch7RNG
 
 USUAL_DURATIONS = (16, 8, 32, 64, 4)
 USUAL_SIDES = (112, 224, 160, 128, 96, 64, 48, 32, 24, 20, 16)
@@ -45,7 +45,7 @@ def classifier_of(network: nn.Sequential) -> Linear:
     return classifier
 
 
-def replace_classifier(network: nn.Sequential, n_classes: int, stream: Stream) -> None:
+def replace_classifier(network: nn.Sequential, n_classes: int, stream: Torch7RNG) -> None:
     old = classifier_of(network)
     parent, i = _classifier_place(network)
     parent[i] = Linear(old.in_features, n_classes, dtype=old.weight.dtype)

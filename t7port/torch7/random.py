@@ -13,7 +13,7 @@ def to_unit(words: NDArray[np.uint32]) -> Floats:
     return np.multiply(words, 2.0**-32, dtype=np.float64)
 
 
-class Stream:
+class Torch7RNG:
     """One generator, as `torch.manualSeed(seed)` leaves it. Each method makes `count` draws."""
 
     def __init__(self, seed: int = 0) -> None:
@@ -56,7 +56,7 @@ class Stream:
         return {"key": core["key"].tolist(), "position": int(core["pos"]), "spare": list(self._spare_normal)}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Stream":
+    def from_state(cls, state: dict[str, Any]) -> "Torch7RNG":
         stream = cls()
         stream._generator.set_state(("MT19937", np.array(state["key"], np.uint32), state["position"], 0, 0.0))
         stream._spare_normal = list(state["spare"])

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from t7port.data.clips import Batch, batch_job
+from t7port.config.options import Options
+from t7port.data.batches import Batch, batch_job
 from t7port.data.dataset import Dataset
 from t7port.data.failures import Failures
 from t7port.data.plans import ClipPlan
-from t7port.data.task_queue import TaskQueue
-from t7port.options import Options
-from t7port.training.distributed import Ranks
-from t7port.training.hardware import Hardware
+from t7port.runtime.hardware import Hardware
+from t7port.runtime.ranks import Ranks
+from t7port.runtime.signals import Signals
+from t7port.tasks.task_queue import TaskQueue
 from t7port.training.result_folder import ResultFolder
-from t7port.training.signals import Signals
 
 
 class Roll(NamedTuple):

@@ -9,19 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from t7port import console, pictures
+from t7port import console
+from t7port.config.settings import DEBUG_STEPS
 from t7port.console import say
 from t7port.data.annotations.entries import VALIDATION
-from t7port.data.clips import Batch
-from t7port.data.crops import to_pictures
+from t7port.data.batches import Batch
 from t7port.data.plans import ClipPlan, batched, validation_clips
 from t7port.errors import Interrupted
-from t7port.models.tree import Tree, from_tree
-from t7port.settings import DEBUG_STEPS
+from t7port.models.formats.tree import Tree, from_tree
 from t7port.training.context import Context
 from t7port.training.objective import ranks_of
 from t7port.training.progress import Tally
 from t7port.training.reporter import ratio, shows_batch
+from t7port.video import pictures
+from t7port.video.crops import to_pictures
 
 Networks = dict[str, nn.Module]  # '' is the network itself, '_ema' its average
 Outputs = dict[str, Tensor]

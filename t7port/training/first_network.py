@@ -6,21 +6,21 @@ from typing import Any
 import torch
 from torch import nn
 
+from t7port.config.options import Options
+from t7port.config.settings import inherit
 from t7port.console import say
-from t7port.data.crops import MEAN
 from t7port.errors import InputError
 from t7port.models import surgery
 from t7port.models.c3d import c3d
+from t7port.models.formats.storage import dtype_of, read_saved
 from t7port.models.inflate import depth_of, inflate, read_2d
 from t7port.models.initial import draw_weights, redraw_as_he
 from t7port.models.resnet import resnet
-from t7port.models.storage import dtype_of, read_saved
-from t7port.options import Options
-from t7port.settings import inherit
-from t7port.torch7.random import Stream
+from t7port.torch7.random import Torch7RNG
+from t7port.video.crops import MEAN
 
 
-def first_network(options: Options, main: Stream) -> tuple[Options, nn.Sequential]:
+def first_network(options: Options, main: Torch7RNG) -> tuple[Options, nn.Sequential]:
     """Also the options, with what the network settles."""
     if options.pretrained_2d:
         return _inflated(options, main)
@@ -34,7 +34,7 @@ def first_network(options: Options, main: Stream) -> tuple[Options, nn.Sequentia
     return options, network
 
 
-def _drawn(options: Options, main: Stream) -> nn.Sequential:
+def _drawn(options: Options, main: Torch7RNG) -> nn.Sequential:
     shape = options.clip_shape
     if options.model == "c3d":
         network = c3d(options.batch_norm, options.global_pooling, options.dropout_ratio, options.n_classes, shape)
@@ -48,7 +48,7 @@ def _drawn(options: Options, main: Stream) -> nn.Sequential:
     return network
 
 
-def _inflated(options: Options, main: Stream) -> tuple[Options, nn.Sequential]:
+def _inflated(options: Options, main: Torch7RNG) -> tuple[Options, nn.Sequential]:
     weights = read_2d(options.pretrained_2d)
     shape: dict[str, Any] = {"model": "resnet", "shortcut_type": "B"}
     shape["resnet_depth"] = depth_of(weights, options.pretrained_2d)

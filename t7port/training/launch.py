@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from t7port.config.options import Options
+from t7port.config.settings import for_debugging, make_options, with_schedule
 from t7port.data.annotations.entries import TESTING, TRAINING, VALIDATION, Annotation
-from t7port.data.clips import start_loaders
+from t7port.data.batches import start_loaders
 from t7port.data.dataset import Dataset, annotation_for, load_dataset, tested_subset
-from t7port.data.task_queue import TaskQueue
 from t7port.errors import InputError
-from t7port.options import Options
-from t7port.settings import for_debugging, make_options, with_schedule
+from t7port.tasks.task_queue import TaskQueue
 
 
 def train(**flags: Any) -> Path:
@@ -29,7 +29,8 @@ def run(options: Options) -> None:
     with start_loaders(options) as queue:
         dataset = _dataset(options, queue)
 
-        from t7port.training import distributed, session
+        from t7port.runtime import ranks as distributed
+        from t7port.training import session
 
         team = distributed.team_to_start(options)
         if team is None:

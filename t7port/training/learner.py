@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from t7port.models import speed
-from t7port.models.checkpoint_file import SHARD, State
+from t7port.config.options import Options
+from t7port.models.fast import rewrites as speed
+from t7port.models.formats.checkpoint import SHARD, State
+from t7port.models.formats.tree import Tree, from_tree, to_tree
 from t7port.models.layers import BatchNorm, Dropout, leaves
-from t7port.models.tree import Tree, from_tree, to_tree
-from t7port.options import Options
-from t7port.training.distributed import Ranks
-from t7port.training.hardware import Hardware
+from t7port.runtime.hardware import Hardware
+from t7port.runtime.ranks import Ranks
 from t7port.training.optimiser import Optimiser
 from t7port.training.sync_norm import synchronise
 

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from t7port.console import say
 from t7port.data.annotations.entries import TRAINING, VALIDATION
-from t7port.data.clips import Batch
+from t7port.data.batches import Batch
 from t7port.data.plans import EpochPlan
 from t7port.errors import Interrupted
-from t7port.models.checkpoint_file import State
-from t7port.torch7.random import Stream
+from t7port.models.formats.checkpoint import State
+from t7port.runtime.transfer import Later
+from t7port.torch7.random import Torch7RNG
 from t7port.training import schedules
 from t7port.training.context import Context
 from t7port.training.evaluation import Validation
@@ -27,7 +28,6 @@ from t7port.training.progress import Progress, Tally
 from t7port.training.reporter import Reporter, Step
 from t7port.training.result_folder import Position
 from t7port.training.saver import Saver
-from t7port.training.transfer import Later
 
 
 class Training:
@@ -43,7 +43,7 @@ class Training:
         validates = not self.options.no_val and context.dataset.samples(VALIDATION)
         self.validation = Validation(context) if validates else None
         self.reporter, self.saver, self.profile = Reporter(context), Saver(context), Profile(context)
-        self.main = Stream.from_state(self.progress.main)  # of the epoch that is being trained
+        self.main = Torch7RNG.from_state(self.progress.main)  # of the epoch that is being trained
         self.idle_since = time.perf_counter()
 
     def run(self) -> None:
@@ -65,7 +65,7 @@ class Training:
     def _epochs(self) -> None:
         options, queue = self.options, self.context.queue
         first, done = self.progress.position
-        main, loader = Stream.from_state(self.progress.main), Stream.from_state(self.progress.loader)
+        main, loader = Torch7RNG.from_state(self.progress.main), Torch7RNG.from_state(self.progress.loader)
         last = min(first, options.n_epochs) if options.debug else options.n_epochs
         for epoch in range(first, last + 1):
             plan = EpochPlan(self.samples, options, main, loader)
@@ -80,7 +80,7 @@ class Training:
             queue.then(partial(self._end_epoch, plan, loader.state(), validation, epoch == last))
             if self._draws_masks():  # the next shuffle comes after this epoch's masks in the stream
                 queue.synchronize()
-                main = Stream.from_state(self.progress.main)
+                main = Torch7RNG.from_state(self.progress.main)
         queue.synchronize()
 
     def _train_batch_for(self, plan: EpochPlan) -> Callable[[Batch], None]:
@@ -155,7 +155,7 @@ class Training:
 
     def _begin_epoch(self, plan: EpochPlan, main: dict[str, Any]) -> None:
         context, progress = self.context, self.progress
-        self.main = Stream.from_state(progress.main_now or main)
+        self.main = Torch7RNG.from_state(progress.main_now or main)
         if n_trainable(self.options, progress.position.epoch) != self.learner.n_trainable:
             # Ranks and optimiser are bound to the parameters that learn, so start them again, as a resume would.
             state = self.learner.state()

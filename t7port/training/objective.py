@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from t7port.config.options import Options
+from t7port.config.settings import number_list
 from t7port.errors import InputError
-from t7port.options import Options
-from t7port.settings import number_list
 
 
 class Mix(NamedTuple):

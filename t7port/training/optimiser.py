@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from t7port.options import Options
+from t7port.config.options import Options
 
 Slot = dict[str, Tensor]  # what the rule remembers of one parameter
 ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from t7port.torch7.random import Stream
+from t7port.torch7.random import Torch7RNG
 from t7port.training.result_folder import Position
 
 
@@ -56,8 +56,8 @@ class Progress:
     plateau: Plateau = field(default_factory=Plateau)
 
     @classmethod
-    def starting(cls, epoch: int, main: Stream, seed: int) -> "Progress":
-        return cls(Position(epoch), main.state(), Stream(seed + 1).state(), epoch)
+    def starting(cls, epoch: int, main: Torch7RNG, seed: int) -> "Progress":
+        return cls(Position(epoch), main.state(), Torch7RNG(seed + 1).state(), epoch)
 
     def to_state(self) -> dict[str, Any]:
         return {**asdict(self), "position": list(self.position)}

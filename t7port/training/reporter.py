@@ -9,12 +9,12 @@ from t7port import console
 from t7port.console import say
 from t7port.data.plans import EpochPlan
 from t7port.errors import T7portError
+from t7port.runtime.transfer import Later
 from t7port.torch7.logger import Logger
 from t7port.training.advice import Advice
 from t7port.training.context import Context
 from t7port.training.progress import Tally
 from t7port.training.result_folder import Position
-from t7port.training.transfer import Later
 
 METERS = ("top1", "top5", "grad_norm", "data_wait", "step_time", "clips_per_second", "peak_memory_mb")
 VALIDATION_METERS = ("val_top1", "val_top5", "val_ema_loss", "val_ema_top1", "val_ema_top5")

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from t7port.config.settings import read_record
 from t7port.console import say
 from t7port.errors import InputError
 from t7port.files import read_json_object, remove, replacing
-from t7port.settings import read_record
 
 EPOCH_LOGS = ("train.log", "val.log", "metrics.log")
 BATCH_LOGS = ("train_batch.log", "metrics_batch.log")

@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from t7port.options import Options
-from t7port.settings import FLAGS, INHERITED, ROOTED, is_lua_record, to_record
+from t7port.config.options import Options
+from t7port.config.settings import FLAGS, INHERITED, ROOTED, is_lua_record, to_record
 
 
 def differences_from(options: Options, record: dict[str, Any], n_labels: int) -> str:

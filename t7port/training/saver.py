@@ -5,11 +5,11 @@ import os
 import shutil
 import time
 
+from t7port.config.settings import to_record
 from t7port.errors import T7portError
 from t7port.files import replacing, write_json
-from t7port.models.checkpoint_file import State, map_tensors, write_checkpoint, write_shards
-from t7port.models.storage import dtype_of, write_t7
-from t7port.settings import to_record
+from t7port.models.formats.checkpoint import State, map_tensors, write_checkpoint, write_shards
+from t7port.models.formats.storage import dtype_of, write_t7
 from t7port.training.context import Context
 from t7port.training.learner import Learner, own_part
 from t7port.training.progress import Progress

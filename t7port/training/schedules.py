@@ -2,7 +2,7 @@
 
 import math
 
-from t7port.options import Options
+from t7port.config.options import Options
 from t7port.torch7.regimes import rates_at
 from t7port.training.progress import Plateau, Progress
 

@@ -4,27 +4,27 @@ import importlib.util
 import shutil
 from contextlib import ExitStack
 
+from t7port.config.options import Options
+from t7port.config.settings import to_record
 from t7port.console import counted, say
 from t7port.data.annotations.entries import TRAINING, VALIDATION
 from t7port.data.annotations.json_formats import to_json
 from t7port.data.dataset import SPLIT_FILE, Dataset, left_out_table, tested_subset
 from t7port.data.failures import Failures
-from t7port.data.task_queue import TaskQueue
 from t7port.errors import InputError
 from t7port.files import locked_folder, write_json, write_text
-from t7port.models.tree import Tree
-from t7port.options import Options
-from t7port.settings import to_record
+from t7port.models.formats.tree import Tree
+from t7port.runtime.hardware import Hardware
+from t7port.runtime.ranks import joined
+from t7port.runtime.signals import catching_signals
+from t7port.tasks.task_queue import TaskQueue
 from t7port.torch7.logger import Logger
 from t7port.training.context import Context
-from t7port.training.distributed import joined
 from t7port.training.evaluation import Validation
-from t7port.training.hardware import Hardware
 from t7port.training.loop import Training
 from t7port.training.objective import class_weights
 from t7port.training.reporter import COLUMNS
 from t7port.training.result_folder import Position, ResultFolder
-from t7port.training.signals import catching_signals
 from t7port.training.start import Start, choose_start
 from t7port.training.video_test import VideoTest
 

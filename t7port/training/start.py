@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from t7port.config.options import Options
+from t7port.config.settings import inherit
 from t7port.console import say
 from t7port.errors import InputError
 from t7port.models import surgery
-from t7port.models.checkpoint_file import Damaged, State, is_checkpoint, read_checkpoint
-from t7port.models.storage import read_saved
-from t7port.models.tree import to_tree
-from t7port.options import Options
-from t7port.settings import inherit
-from t7port.torch7.random import Stream
+from t7port.models.formats.checkpoint import Damaged, State, is_checkpoint, read_checkpoint
+from t7port.models.formats.storage import read_saved
+from t7port.models.formats.tree import to_tree
+from t7port.torch7.random import Torch7RNG
 from t7port.training.first_network import first_network
 from t7port.training.progress import Progress
 from t7port.training.result_folder import Position, ResultFolder
@@ -149,14 +149,14 @@ def _from_file(
     if saved.labels and (unknown := set(labels) - set(saved.labels)):
         raise InputError(f"{path}: was trained without the class {min(unknown)!r}; fine-tune it with --premodel_path")
     if state is None or "progress" not in state:
-        state = {"progress": Progress.starting(epoch, Stream(options.manual_seed), options.manual_seed).to_state()}
+        state = {"progress": Progress.starting(epoch, Torch7RNG(options.manual_seed), options.manual_seed).to_state()}
     state = {**state, "network": to_tree(network), "labels": saved.labels or labels}
     return Start(replace(options, n_classes=outputs), state)
 
 
 def _fresh(options: Options, labels: list[str]) -> Start:
     options = replace(options, n_classes=options.n_classes or options.rules.n_classes(len(labels)))
-    main = Stream(options.manual_seed)
+    main = Torch7RNG(options.manual_seed)
     options, network = first_network(options, main)
     progress = Progress.starting(1, main, options.manual_seed)
     return Start(options, {"network": to_tree(network), "labels": labels, "progress": progress.to_state()})

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from t7port import console
+from t7port.analysis.scores import MeanScores, ranked
+from t7port.config.settings import DEBUG_STEPS
 from t7port.console import counted, say
-from t7port.data.clips import Batch
+from t7port.data.batches import Batch
 from t7port.data.dataset import Video, tested_subset
 from t7port.data.plans import ClipPlan, scoring_clips, scoring_step
 from t7port.files import write_json
-from t7port.models.tree import Tree
-from t7port.scores import MeanScores, ranked
-from t7port.settings import DEBUG_STEPS
+from t7port.models.formats.tree import Tree
 from t7port.training.context import Context
 from t7port.training.evaluation import Outputs, inference_networks, queue_clips
 from t7port.training.reporter import shows_batch

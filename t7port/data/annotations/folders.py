@@ -12,8 +12,8 @@ from t7port.data.annotations.entries import (
     has_video_suffix,
     sorted_labels,
 )
-from t7port.data.frame_folder import FRAME_NAME
 from t7port.errors import InputError
+from t7port.video.frame_folder import FRAME_NAME
 
 CLUTTER = ("__MACOSX", "@eaDir", "__pycache__", "lost+found")
 LAYOUT = "class folders"

@@ -1,0 +1,1 @@
+"""The options of a run, in one small dataclass for each subject."""

@@ -1,0 +1,1 @@
+"""Applying a model: validation, the video test, prediction and events."""

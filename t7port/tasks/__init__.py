@@ -1,0 +1,1 @@
+"""The task queue, its workers and their shared memory. Nothing here imports torch."""
