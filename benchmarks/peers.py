@@ -43,11 +43,16 @@ def with_pillow(path, start, count, size):
     return torch.from_numpy(np.stack(frames)).permute(3, 0, 1, 2)
 
 
-def pyav_frames(path, start, count):
+def open_with_pyav(path):
     import av
 
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    return av.open(path, **lenient)
+
+
+def pyav_frames(path, start, count):
     frames = []
-    with av.open(path, metadata_errors="ignore") as container:
+    with open_with_pyav(path) as container:
         stream = container.streams.video[0]
         stream.thread_count = 1
         first = (stream.start_time or 0) + int(start / stream.average_rate / stream.time_base)
@@ -176,11 +181,9 @@ def train(rows, flags):
 
 @torch.inference_mode()
 def test(rows, flags):
-    import av
-
     model = resnet(18, 101).eval()
     for row in rows:
-        with av.open(row["path"], metadata_errors="ignore") as container:
+        with open_with_pyav(row["path"]) as container:
             frames = torch.from_numpy(np.stack([f.to_ndarray(format="rgb24") for f in container.decode(video=0)]))
         height, width = frames.shape[1:3]
         side = min(height, width)

@@ -6,16 +6,17 @@ outlive the two processes.
 
 import mmap
 import os
+import socket
 import struct
 import tempfile
 import time
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-class Segment:
+class SharedBlock:
     """A growable block of shared memory. The other process makes its own from the same `descriptor`."""
 
     def __init__(self, descriptor: int | None = None) -> None:
@@ -29,16 +30,40 @@ class Segment:
         return self._file.fileno()
 
     def view(self, size: int) -> NDArray[np.uint8]:
-        """The first `size` bytes. Earlier views stay valid when the segment grows."""
+        """The first `size` bytes. Earlier views stay valid when the block grows."""
         if self._map is None or len(self._map) < size:
             if os.fstat(self.descriptor).st_size < size:
                 os.ftruncate(self.descriptor, size)
             self._map = mmap.mmap(self.descriptor, size)
         return np.frombuffer(self._map, np.uint8, size)
 
+    def send(self, connection: Any) -> None:
+        """Share this block with the process at the other end, which calls `receive`.
+
+        multiprocessing's `send_handle` will not do: it may wait for an acknowledgement, on a socket that
+        also carries replies.
+        """
+        with socket_of(connection) as channel:
+            socket.send_fds(channel, [b"."], [self.descriptor])
+
+    @classmethod
+    def receive(cls, connection: Any) -> Self:
+        with socket_of(connection) as channel:
+            descriptors = socket.recv_fds(channel, 1, 1)[1]
+        if not descriptors:
+            raise EOFError
+        return cls(descriptors[0])
+
     def close(self) -> None:
         self._file.close()
         self._map = None
+
+
+def socket_of(connection: Any) -> socket.socket:
+    """A multiprocessing connection as a socket, which can be closed without closing the connection."""
+    channel = socket.socket(fileno=os.dup(connection.fileno()))
+    channel.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+    return channel
 
 
 def mapping_of(array: Any) -> mmap.mmap | None:
@@ -48,7 +73,7 @@ def mapping_of(array: Any) -> mmap.mmap | None:
     return array if isinstance(array, mmap.mmap) else None
 
 
-class Pulse(Segment):
+class Pulse(SharedBlock):
     """When a worker last made progress, and on what. The parent can read it after the worker is dead."""
 
     LAYOUT = struct.Struct("d4096s")

@@ -4,21 +4,22 @@ import os
 import pickle
 import socket
 import struct
+import sys
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import multiprocess
 from multiprocess.connection import wait
-from multiprocess.reduction import send_handle
 
 from t7port.errors import T7portError
 from t7port.tasks.pickling import dumps
-from t7port.tasks.shared_memory import Pulse, Segment
+from t7port.tasks.shared_memory import Pulse, SharedBlock, socket_of
 from t7port.tasks.worker import Reply, initialise, serve
 
 JOBS_PER_WORKER = 2
@@ -51,7 +52,7 @@ class _Worker:
     def __init__(self, context: Any, number: int, init: bytes, timeout: float) -> None:
         self.number, self.timeout = number, timeout
         self.connection, their_end = context.Pipe()
-        with socket.socket(fileno=os.dup(self.connection.fileno())) as channel:
+        with socket_of(self.connection) as channel:
             limit = struct.pack("ll", int(max(min(timeout, 1e6), 10)), 0)  # a stopped worker must not block us
             channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
             channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
@@ -62,8 +63,9 @@ class _Worker:
         self.process.start()
         their_end.close()
         self.pulse = Pulse()
-        send_handle(self.connection, self.pulse.descriptor, self.process.pid)
-        self.slots: list[Segment] = []
+        with suppress(OSError):  # a worker that has died already is replaced when its first reply is awaited
+            self.pulse.send(self.connection)
+        self.slots: list[SharedBlock] = []
         self.free: list[int] = []
         self.lent: set[int] = set()
         self.running: deque[_Task] = deque()
@@ -72,7 +74,7 @@ class _Worker:
     def send(self, task: _Task) -> None:
         fresh = not self.free
         if fresh:
-            self.slots.append(Segment())
+            self.slots.append(SharedBlock())
         task.worker, task.slot = self, len(self.slots) - 1 if fresh else self.free.pop()
         if not self.running:
             self.heard = time.monotonic()
@@ -80,7 +82,7 @@ class _Worker:
         try:
             self.connection.send_bytes(pickle.dumps((task.slot, task.job)))
             if fresh:
-                send_handle(self.connection, self.slots[-1].descriptor, self.process.pid)
+                self.slots[-1].send(self.connection)
         except OSError:
             self.process.kill()  # it is replaced, like any dead worker, when its reply is awaited
 
@@ -126,8 +128,8 @@ class _Worker:
 
     def close(self) -> None:
         self.stop()
-        for segment in (self.pulse, *self.slots):
-            segment.close()
+        for block in (self.pulse, *self.slots):
+            block.close()
 
 
 def _close_all(workers: list[_Worker], owner: int) -> None:
@@ -151,7 +153,8 @@ class TaskQueue:
     ) -> None:
         if n_workers < 0:
             raise ValueError("n_workers cannot be negative")
-        method = start_method or multiprocess.get_context().get_start_method()
+        # The system libraries of macOS crash in a forked process.
+        method = start_method or ("fork" if sys.platform == "linux" else "spawn")
         context, pickled = multiprocess.get_context("fork" if method == "fork" else "spawn"), dumps(init)
         self._start = lambda number: _Worker(context, number, pickled, timeout)
         self._tasks: deque[_Task] = deque()

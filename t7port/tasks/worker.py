@@ -11,14 +11,14 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from multiprocess.reduction import recv_handle
 from numpy.typing import DTypeLike, NDArray
 
 from t7port.tasks.pickling import dumps
-from t7port.tasks.shared_memory import Pulse, Segment
+from t7port.tasks.shared_memory import Pulse, SharedBlock
 
 ALIGNMENT = 64
 SMALL = 1 << 16  # smaller arrays go through the pipe
@@ -34,7 +34,7 @@ class Reply(NamedTuple):
 class _Filling:
     """The slot of shared memory that belongs to the running job."""
 
-    def __init__(self, slot: Segment) -> None:
+    def __init__(self, slot: SharedBlock) -> None:
         self.slot, self.used = slot, 0
         self.blocks: list[tuple[int, NDArray[np.uint8]]] = []
         self.spans: list[tuple[int, int]] = []
@@ -89,14 +89,14 @@ def serve(connection: Any, number: int, init: bytes, parent: int, ask_kernel: bo
     """A worker's life: run jobs until the parent is gone."""
     global _pulse
     # The parent decides what a signal to the whole process group means; it needs workers to finish a step.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.SIG_IGN)
     if ask_kernel and sys.platform == "linux":  # reaches even a worker that is stopped or stuck in C
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(0)
-    _pulse = Pulse(recv_handle(connection))
-    jobs: queue.SimpleQueue[tuple[Segment, bytes]] = queue.SimpleQueue()
+    _pulse = Pulse.receive(connection)
+    jobs: queue.SimpleQueue[tuple[SharedBlock, bytes]] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(connection, jobs, parent), daemon=True).start()
     broken = None
     try:
@@ -107,28 +107,35 @@ def serve(connection: Any, number: int, init: bytes, parent: int, ask_kernel: bo
         slot, job = jobs.get()
         report_progress("")
         reply = broken or _run(job, slot)
-        sys.stdout.flush()  # the parent ends workers without ceremony
+        _flush_output()
         try:
             connection.send_bytes(pickle.dumps(reply))
         except OSError:
             os._exit(0)
 
 
-def _receive(connection: Any, jobs: queue.SimpleQueue[tuple[Segment, bytes]], parent: int) -> None:
+def _flush_output() -> None:
+    """Show what the job printed, since workers are ended by a kill. The terminal or pipe may be gone."""
+    if sys.stdout is not None:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+
+
+def _receive(connection: Any, jobs: queue.SimpleQueue[tuple[SharedBlock, bytes]], parent: int) -> None:
     """Always read, so that a large job and a large reply can never wait for each other."""
-    slots: list[Segment] = []
+    slots: list[SharedBlock] = []
     try:
         while os.getppid() == parent:
             if connection.poll(0.5):
                 slot, job = pickle.loads(connection.recv_bytes())
                 if slot == len(slots):
-                    slots.append(Segment(recv_handle(connection)))
+                    slots.append(SharedBlock.receive(connection))
                 jobs.put((slots[slot], job))
     finally:
         os._exit(0)
 
 
-def _run(job: bytes, slot: Segment) -> Reply:
+def _run(job: bytes, slot: SharedBlock) -> Reply:
     global _filling
     _filling = _Filling(slot)
     try:

@@ -24,6 +24,8 @@ SAFE = {"protocol_whitelist": "file", "format_whitelist": f"{CONTAINERS},{AUDIO_
 # Opening normally decodes a few frames to learn what these containers' headers already say.
 SELF_DESCRIBING = ("avi", "mov", "matroska")
 QUICK = {"probesize": "32", "analyzeduration": "1", "codec_whitelist": "none"}
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
 class Display(NamedTuple):
@@ -58,7 +60,7 @@ class Decoder:
             raise VideoError(path, "the file is empty")
         self.path = path
         options = {**SAFE, **QUICK} if kind else SAFE
-        self.container = av.open(f"file:{path}", format=kind, options=options, metadata_errors="ignore")
+        self.container = av.open(f"file:{path}", format=kind, options=options, **LENIENT)
         cover = av.stream.Disposition.attached_pic
         streams = [stream for stream in self.container.streams.video if not stream.disposition & cover]
         if not streams or streams[0].codec_context is None:

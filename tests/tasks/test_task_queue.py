@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 import traceback
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -11,6 +12,7 @@ import pytest
 from helpers import all_end
 
 from t7port import TaskQueue, shared_array
+from t7port.tasks import task_queue
 from t7port.tasks.task_queue import JobFailed
 from t7port.tasks.worker import report_progress
 
@@ -89,6 +91,33 @@ def test_a_killed_or_hung_worker_is_replaced(fault, tmp_path):
         queue.synchronize()
         assert len(set(first) & set(queue.pids)) == 1
     assert seen == list(range(8))
+
+
+def test_workers_outlive_a_hangup_and_a_closed_output():
+    def lose_the_terminal():
+        reading, writing = os.pipe()
+        os.close(reading)
+        sys.stdout = open(writing, "w")  # noqa: SIM115
+
+    def job():
+        os.kill(os.getpid(), signal.SIGHUP)
+        print("nobody reads this")
+        return os.getpid()
+
+    seen = []
+    with TaskQueue(1, lose_the_terminal) as queue:
+        first = queue.pids
+        for _ in range(2):
+            queue.addjob(job, seen.append)
+    assert seen == first * 2
+
+
+def test_workers_are_not_forked_on_macos(monkeypatch):
+    seen = []
+    monkeypatch.setattr(task_queue, "sys", SimpleNamespace(platform="darwin"))
+    with TaskQueue(1) as queue:
+        queue.addjob(lambda: task_queue.sys.platform, seen.append)
+    assert seen == [sys.platform], "a forked worker would have inherited the patch"
 
 
 def test_a_job_that_keeps_failing_names_its_video():

@@ -10,6 +10,7 @@ from PIL import Image
 from t7port import ClipLoader, open_video
 from t7port.errors import VideoError
 from t7port.video import video_file
+from t7port.video.decoder import LENIENT
 
 N = 100
 GOP = {"g": "12", "bf": "2"}
@@ -36,7 +37,7 @@ KINDS = {
 
 
 def sequential(path, **size):
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **LENIENT) as container:
         return np.stack([frame.to_ndarray(format="rgb24", **size) for frame in container.decode(video=0)])
 
 
