@@ -19,6 +19,7 @@ _HOMES = {
     "read_runs": "analysis.runs",
     "save_t7": "torch7.t7_writer",
     "shared_array": "tasks.worker",
+    "summarize_runs": "analysis.summary",
     "train": "training.launch",
 }
 __all__ = list(_HOMES)
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from t7port.analysis.logs import read_log as read_log
     from t7port.analysis.runs import read_run as read_run
     from t7port.analysis.runs import read_runs as read_runs
+    from t7port.analysis.summary import summarize_runs as summarize_runs
     from t7port.data.clip_loader import ClipLoader as ClipLoader
     from t7port.errors import T7portError as T7portError
     from t7port.models.formats.storage import load_model as load_model

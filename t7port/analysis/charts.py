@@ -1,4 +1,4 @@
-"""The report's pictures."""
+"""The curves of runs, as pictures."""
 
 import io
 from typing import Any
@@ -6,104 +6,105 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps, rc_context
-from matplotlib.colors import PowerNorm
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from t7port.analysis.runs import Run
+from t7port.analysis.runs import Run, by_epoch
 
-STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 11}
+TITLES = {"loss": "Loss", "acc": "Clip accuracy", "lr": "Learning rate", "wait": "Time spent waiting for data"}
+PANEL = (4.2, 3.0)  # inches; at this size the lettering can be read on a phone
 MOST_POINTS = 1000
-MOST_NAMED = 60  # classes whose names fit along a matrix
+NOTABLE_WAIT = 0.1  # of a run's time
 
 
-def _png(figure: Figure) -> bytes:
-    data = io.BytesIO()
-    figure.savefig(data, format="png", dpi=120)
-    return data.getvalue()
+def run_colour(number: int) -> str:
+    return to_hex(colormaps["tab10"](number % 10))
 
 
-def _measure(frame: pd.DataFrame, name: str) -> pd.Series | None:
-    """A column by epoch. 3D-ResNets-PyTorch's forks call the accuracy `prec1`, in percent."""
-    if name == "acc" and "prec1" in frame:
-        frame = frame.assign(acc=frame["prec1"] / 100)
-    if name == "wait" and "data_wait" in frame:
-        frame = frame.assign(wait=frame["data_wait"] / (frame["data_wait"] + frame["step_time"]))
-    return frame.set_index("epoch")[name] if {"epoch", name} <= set(frame.columns) and len(frame) else None
+def with_folds(runs: list[Run]) -> list[Run]:
+    """The runs that have logs: folds stand in for the folder that holds them."""
+    return [part for run in runs for part in run.folds or [run]]
 
 
-def _batch_losses(frame: pd.DataFrame) -> pd.DataFrame | None:
-    if frame.empty or not {"epoch", "batch", "loss"} <= set(frame.columns):
-        return None
-    points = pd.DataFrame({"x": frame["epoch"] - 1 + frame["batch"] / frame["batch"].max(), "y": frame["loss"]})
-    return points.groupby(np.arange(len(points)) // -(-len(points) // MOST_POINTS)).mean()
+def panels(runs: list[Run]) -> dict[str, bytes]:
+    """A PNG for each measure that is worth a chart, by its title. The runs are overlaid."""
+    pictures = {}
+    with rc_context(STYLE):
+        for measure in _worth_drawing(runs):
+            figure = Figure(PANEL, layout="constrained")
+            _draw(figure.subplots(), measure, runs)
+            pictures[TITLES[measure]] = _png(figure, 190)
+    return pictures
 
 
 def curves(runs: list[Run]) -> bytes:
-    """Loss, accuracy, learning rate and waiting, with the runs overlaid."""
-    panels = {"loss": "Loss", "acc": "Clip accuracy", "lr": "Learning rate", "wait": "Time spent waiting for data"}
-    with rc_context(STYLE):
+    """The same charts in one PNG, under a legend."""
+    measures = _worth_drawing(runs) or ["loss"]
+    legend = [Line2D([], [], color="grey", label="training"), Line2D([], [], color="grey", ls="--", label="validation")]
+    legend += [Line2D([], [], color=run_colour(i), lw=3, label=run.name) for i, run in enumerate(runs)]
+    with rc_context({**STYLE, "font.size": 9}):
         figure = Figure((10, 6), layout="constrained")
-        axes = dict(zip(panels, figure.subplots(2, 2, sharex=True).flat))
-        legend = [
-            Line2D([], [], color="grey", label="training"),
-            Line2D([], [], color="grey", ls="--", label="validation"),
-        ]
-        for i, run in enumerate(runs):
-            colour = colormaps["tab10"](i % 10)
-            legend.append(Line2D([], [], color=colour, lw=3, label=run.name))
-            if (points := _batch_losses(run.train_batch)) is not None:
-                axes["loss"].plot(points["x"], points["y"], color=colour, alpha=0.3, lw=0.7)
-            for name, axis in axes.items():
-                for frame, style in ((run.train, "-"), (run.val, "--"), (run.metrics, "-")):
-                    if (series := _measure(frame, name)) is not None and (name != "lr" or style == "-"):
-                        axis.plot(series, style, color=colour, marker="o" if len(series) < 30 else "", ms=3)
-        for name, axis in axes.items():
-            axis.set_title(panels[name], loc="left", fontweight="bold")
-            axis.grid(alpha=0.25)
-            axis.xaxis.set_major_locator(MaxNLocator(integer=True))
-            if not axis.lines:
-                axis.text(0.5, 0.5, "not logged", color="grey", ha="center", transform=axis.transAxes)
-                axis.set_yticks([])
-            elif name in ("acc", "wait"):
-                axis.yaxis.set_major_formatter(PercentFormatter(1))
-                axis.set_ylim(bottom=0)
-        if any((np.asarray(line.get_ydata()) > 0).any() for line in axes["lr"].lines):
-            axes["lr"].set_yscale("log")
-            axes["lr"].yaxis.set_major_formatter("{x:g}")
-            axes["lr"].yaxis.set_minor_formatter("")
-        axes["lr"].set_xlabel("epoch")
-        axes["wait"].set_xlabel("epoch")
+        rows = [measures[:2], (measures[2:] * 2)[:2]] if len(measures) > 2 else [measures]
+        for measure, axis in figure.subplot_mosaic(rows).items():  # type: ignore[arg-type]
+            _draw(axis, measure, runs)
         figure.legend(handles=legend, loc="outside upper center", ncols=min(len(legend), 5), frameon=False)
-        return _png(figure)
+        return _png(figure, 120)
 
 
-def confusion(verdicts: pd.DataFrame) -> tuple[bytes, int, int]:
-    """The matrix, and how many of how many classes it shows.
+def _png(figure: Figure, dpi: int) -> bytes:
+    data = io.BytesIO()
+    figure.savefig(data, format="png", dpi=dpi)
+    return data.getvalue()
 
-    Beyond what can be named, it shows the classes of the commonest mistakes, so every row stays readable.
-    """
-    classes = sorted({*verdicts["truth"], *verdicts["guess"]})
-    shown = classes
-    if len(classes) > MOST_NAMED:
-        mistakes = verdicts[verdicts["truth"] != verdicts["guess"]].value_counts(["truth", "guess"])
-        shown = list(dict.fromkeys([*(name for pair in mistakes.index for name in pair), *classes]))[:MOST_NAMED]
-    inside = verdicts[verdicts["truth"].isin(shown) & verdicts["guess"].isin(shown)]
-    counts = pd.crosstab(inside["truth"], inside["guess"]).reindex(index=shown, columns=shown, fill_value=0)
-    shares = counts.div(verdicts["truth"].value_counts().reindex(shown), axis=0).fillna(0).to_numpy()
-    with rc_context(STYLE):
-        side = 4 + 0.11 * len(shown)
-        figure = Figure((side + 1, side), layout="constrained")
-        axis = figure.subplots()
-        image = axis.imshow(shares, cmap="Blues", norm=PowerNorm(0.6, 0, 1))
-        names = [name if len(name) <= 28 else name[:27] + "…" for name in shown]
-        axis.set_xticks(range(len(shown)), names, rotation=90, fontsize=8)
-        axis.set_yticks(range(len(shown)), names, fontsize=8)
-        axis.set(xlabel="predicted", ylabel="true")
-        for row, column in np.argwhere(counts.to_numpy()):
-            colour = "white" if shares[row, column] > 0.45 else "black"
-            size = 8 if len(shown) <= 30 else 5
-            axis.text(column, row, str(counts.iat[row, column]), ha="center", va="center", color=colour, fontsize=size)
-        figure.colorbar(image, shrink=0.5, format=PercentFormatter(1), label="of the true class's videos")
-        return _png(figure), len(shown), len(classes)
+
+def _worth_drawing(runs: list[Run]) -> list[str]:
+    measures = [measure for measure in ("loss", "acc", "lr") if any(_lines(run, measure) for run in runs)]
+    if "loss" not in measures and any(_batch_losses(run.train_batch) is not None for run in runs):
+        measures.insert(0, "loss")
+    # The median, because every run waits for its first batches.
+    if any(series.median() >= NOTABLE_WAIT for run in runs for series, _ in _lines(run, "wait")):
+        measures.append("wait")
+    return measures
+
+
+def _lines(run: Run, measure: str) -> list[tuple[pd.Series, str]]:
+    """A measure by epoch from each log that has it, with the style of its line."""
+    logs = [(run.metrics if measure == "wait" else run.train, "-")]
+    if measure in ("loss", "acc"):
+        logs.append((run.val, "--"))
+    return [(series, style) for log, style in logs if (series := by_epoch(log, measure)) is not None]
+
+
+def _batch_losses(log: pd.DataFrame) -> pd.DataFrame | None:
+    if log.empty or not {"epoch", "batch", "loss"} <= set(log.columns):
+        return None
+    points = pd.DataFrame({"x": log["epoch"] - 1 + log["batch"] / log["batch"].max(), "y": log["loss"]})
+    return points.groupby(np.arange(len(points)) // -(-len(points) // MOST_POINTS)).mean()
+
+
+def _draw(axis: Axes, measure: str, runs: list[Run]) -> None:
+    for i, run in enumerate(runs):
+        if measure == "loss" and (points := _batch_losses(run.train_batch)) is not None:
+            axis.plot(points["x"], points["y"], color=run_colour(i), alpha=0.3, lw=0.7)
+        for series, style in _lines(run, measure):
+            axis.plot(series, style, color=run_colour(i), marker="o" if len(series) < 30 else "", ms=3)
+    axis.set_title(TITLES[measure], loc="left", fontweight="bold")
+    axis.set_xlabel("epoch")
+    axis.grid(alpha=0.25)
+    axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    if measure in ("acc", "wait"):
+        axis.yaxis.set_major_formatter(PercentFormatter(1))
+        axis.set_ylim(bottom=0)
+    if measure == "lr":
+        rates = np.concatenate([line.get_ydata() for line in axis.lines])
+        rates = rates[rates > 0]
+        if len(rates) and rates.max() >= 50 * rates.min():
+            axis.set_yscale("log")
+            axis.yaxis.set_minor_formatter("")
+        else:
+            axis.set_ylim(bottom=0)
+        axis.yaxis.set_major_formatter("{x:g}")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from t7port.analysis.logs import COUNTERS
-from t7port.analysis.runs import Run
+from t7port.analysis.runs import Run, readable
 from t7port.config.settings import FLAGS, is_lua_record
 from t7port.errors import InputError
 
@@ -38,6 +38,9 @@ class Comparison:
 
 def compare(a: Run, b: Run, tolerance: float = 0.0) -> Comparison:
     """Values agree if they are within `tolerance` of each other, relative to the larger."""
+    for run in (a, b):
+        if run.folds:
+            raise InputError(f"{run.path}: holds folds; compare one of them, such as {run.folds[0].path}")
     result = Comparison(options=differing_options(a.options, b.options))
     for order, name in enumerate(COMPARED):
         if not (getattr(a, name).empty and getattr(b, name).empty):
@@ -52,16 +55,32 @@ def compare(a: Run, b: Run, tolerance: float = 0.0) -> Comparison:
 def differing_options(a: dict[str, Any], b: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     if not a or not b:
         return {}
-    # The Lua did not have the port's other flags, but behaved as these say.
-    a, b = ({**record, **lua_flags(record)} if is_lua_record(record) else record for record in (a, b))
-    defaults = {name: flag.default for name, flag in FLAGS.items()}
-    pairs = {name: (a.get(name, defaults.get(name)), b.get(name, defaults.get(name))) for name in {**a, **b}}
+    a, b = _in_effect(a), _in_effect(b)
+    pairs = {name: (a.get(name), b.get(name)) for name in {**a, **b}}
     skipped = ("result_path", "scales", *(() if a.get("dataset") and b.get("dataset") else ("dataset",)))
     return {
         name: pair
         for name, pair in sorted(pairs.items())
         if name not in skipped and str(_plain(pair[0])) != str(_plain(pair[1]))
     }
+
+
+def options_table(runs: list[Run]) -> dict[str, list[Any]]:
+    """Each option in which the runs differ, with its value in each. It is None where a run has no `opts.json`."""
+    records = [run.options for run in runs if run.options]
+    names = sorted({name for record in records[1:] for name in differing_options(records[0], record)})
+    values = [_in_effect(run.options) if run.options else {} for run in runs]
+    return {name: [_shown(record.get(name)) for record in values] for name in names}
+
+
+def _in_effect(record: dict[str, Any]) -> dict[str, Any]:
+    """A run's options, with the flags that did not exist yet at the values that it behaved by."""
+    defaults = {name: flag.default for name, flag in FLAGS.items()}
+    return {**defaults, **record, **(lua_flags(record) if is_lua_record(record) else {})}
+
+
+def _shown(value: Any) -> Any:
+    return readable(value) if isinstance(value, str) else value
 
 
 def lua_flags(record: dict[str, Any]) -> dict[str, Any]:

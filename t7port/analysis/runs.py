@@ -1,6 +1,7 @@
 """A result folder, of the port or of the Lua, read whole."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,22 +53,37 @@ class Run:
         return {subset: found for subset in ("val", "test") if (found := self._json(f"{subset}_accuracy.json"))}
 
     @cached_property
+    def events(self) -> dict[str, dict[str, Any]]:
+        """The held-out recordings that --test_video scored whole, under 'val' or 'test'."""
+        return {subset: found for subset in ("val", "test") if (found := self._json(f"{subset}_events.json"))}
+
+    @cached_property
+    def folds(self) -> list["Run"]:
+        """The runs of --folds, in order."""
+        folders = [path for path in self.path.glob("fold_*") if re.fullmatch("fold_[0-9]+", path.name)]
+        folders.sort(key=lambda path: int(path.name.removeprefix("fold_")))
+        return [Run(path, f"{self.name}/{path.name}") for path in folders if path.is_dir()]
+
+    @cached_property
     def results(self) -> pd.DataFrame:
         """Each tested video's best classes: subset, video, rank (from 1), label, score."""
         rows = []
         for subset in ("val", "test"):
             try:
                 for video, best in self._json(f"{subset}_video.json").get("results", {}).items():
-                    rows += [(subset, video, i, c.get("label"), float(c["score"])) for i, c in enumerate(best, 1)]
-            except (AttributeError, TypeError, KeyError):
+                    for rank, found in enumerate(best, 1):
+                        label = readable(found["label"]) if "label" in found else None
+                        rows.append((subset, readable(video), rank, label, float(found["score"])))
+            except (AttributeError, TypeError, KeyError, ValueError):
                 raise InputError(
                     f"{self.path / subset}_video.json: not a list of labels and scores per video"
                 ) from None
         return pd.DataFrame(rows, columns=["subset", "video", "rank", "label", "score"])
 
     def tidy(self, logs: Iterable[str] = LOGS) -> pd.DataFrame:
-        """One row for each logged value."""
-        parts = []
+        """One row for each logged value, those of the folds included."""
+        logs = list(logs)
+        parts = [fold.tidy(logs) for fold in self.folds]
         for name in logs:
             frame = getattr(self, name) if name in LOGS else self.log(name)
             if not frame.empty:
@@ -77,22 +93,41 @@ class Run:
         return whole.reindex(columns=TIDY_COLUMNS).astype(dict.fromkeys(("epoch", "batch", "iter"), "Int64"))
 
 
+def readable(name: object) -> str:
+    """A name as text that can be drawn and stored: bytes of a file name that are not UTF-8 are escaped."""
+    return str(name).encode("utf-8", "backslashreplace").decode()
+
+
+def by_epoch(log: pd.DataFrame, column: str) -> pd.Series | None:
+    """A column of a log, if it has one. Forks of 3D-ResNets-PyTorch call the accuracy `prec1`, in percent."""
+    if column == "acc" and "prec1" in log:
+        log = log.assign(acc=log["prec1"] / 100)
+    if column == "wait" and {"data_wait", "step_time"} <= set(log.columns):
+        log = log.assign(wait=log["data_wait"] / (log["data_wait"] + log["step_time"]))
+    if not {"epoch", column} <= set(log.columns):
+        return None
+    series = log.dropna(subset="epoch").set_index("epoch")[column]
+    return series if len(series) else None
+
+
 def read_run(folder: PathLike) -> Run:
     path = Path(os.path.abspath(folder))
     if not path.is_dir():
         raise InputError(f"{folder}: no such result folder")
     if not any(next(path.glob(pattern), None) for pattern in ("*.log", "opts.json", "*_video.json")):
         raise InputError(f"{folder}: not a result folder; it has no .log, opts.json or *_video.json")
-    return Run(path, path.name)
+    return Run(path, readable(path.name))
 
 
 def named_runs(folders: Iterable[PathLike]) -> list[Run]:
     """Runs named by as much of their paths as tells them apart."""
+    if isinstance(folders, str | os.PathLike):
+        folders = [folders]
     runs = list({run.path: run for run in map(read_run, folders)}.values())
     if len({run.name for run in runs}) < len(runs):
         common = os.path.commonpath([run.path.parent for run in runs])
         for run in runs:
-            run.name = os.path.relpath(run.path, common)
+            run.name = readable(os.path.relpath(run.path, common))
     return runs
 
 

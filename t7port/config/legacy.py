@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from t7port.config.flag import RUN, flag
 
 
-def ratio(total: float, count: int) -> float:
+def ratio(total: float, count: float) -> float:
     return total / count if count else math.nan
 
 

@@ -119,7 +119,7 @@ def test_report_on_port_lua_and_unfinished_runs(finished, tmp_path):
     runs = finished, REFERENCE / "runs/resnet10", tmp_path / "$\\young$"
     assert t7port("report", *runs, output=tmp_path / "r.html") == 0
     page = (tmp_path / "r.html").read_text()
-    assert page.count("Confusion matrix") == 2 and "data:image/jpeg" in page and "<td>shrink<td>" in page
+    assert page.count("Confusion matrix") == 2 and "data:image/jpeg" in page and "<td>shrink<td " in page
     assert page.count(' src="') == page.count(' src="data:') and " href=" not in page
     assert t7port("report", *runs, png=tmp_path / "r.png") == 0
     assert Image.open(tmp_path / "r.png").size == (1200, 720)
