@@ -59,7 +59,7 @@ def _embedded(picture: Image.Image, kind: str) -> str:
 
 def _about(run: Run) -> dict[str, Any]:
     found = scores(run)
-    about = {
+    about: dict[str, Any] = {
         "name": run.name,
         "options": run.options,
         "scores": found,
@@ -98,7 +98,7 @@ def _timelines(score: Score) -> dict[str, Any]:
 
 def _classes(videos: pd.DataFrame) -> list[Any]:
     """Each class's accuracy, worst first."""
-    classes = videos.groupby("truth")["right"].agg(accuracy="mean", right="sum", videos="size")
+    classes = videos.groupby("truth").agg(accuracy=("right", "mean"), right=("right", "sum"), videos=("right", "size"))
     wrong = videos[~videos["right"]]
     classes["mistaken_for"] = wrong.groupby("truth")["guess"].agg(lambda guesses: guesses.mode().iloc[0])
     return classes.sort_values("accuracy", kind="stable").fillna("").reset_index().to_dict("records")

@@ -24,7 +24,7 @@ def label_colours(labels: Iterable[str], background: str) -> dict[str, Colour]:
         if i < len(PALETTE):
             colours[label] = PALETTE[i]
         else:
-            red, green, blue = colorsys.hls_to_rgb(i * GOLDEN_ANGLE % 1, (0.25, 0.72, 0.45)[i % 3], 0.8)
+            red, green, blue = colorsys.hls_to_rgb(i * GOLDEN_ANGLE % 1, (0.25, 0.72, 0.45)[i % 3], 0.7)
             colours[label] = round(255 * red), round(255 * green), round(255 * blue)
     if background:
         colours[background] = GREY

@@ -39,7 +39,7 @@ def run(folder: str) -> None:
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     say(shlex.join(["t7port", "train", *words, "--test_video"]))
     t7port.train(**flags, test_video=True)
-    report.run([results], os.path.join(results, "report.html"), None)
+    report.run([results], os.path.join(results, "report.html"), png=None, force=False)
     accuracy = t7port.read_run(results).val["acc"].iloc[-1]
     say(f"\nvalidation accuracy: {accuracy:.0%} (chance is {1 / len(MOTIONS):.0%})")
     say(f"the logs are in {os.path.abspath(results)}: train.log, train_batch.log, val.log")
