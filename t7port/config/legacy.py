@@ -40,6 +40,11 @@ class Rules:
             return range(first, last - span + 1, step)
         return range(first, max(last - span + 1, first) + 1, step)
 
+    @property
+    def clips_leave_segments(self) -> bool:
+        """Whether a training clip of a short segment takes the frames around it, instead of looping."""
+        return self.legacy
+
     def n_classes(self, n_labels: int) -> int:
         return 200 if self.legacy else n_labels
 

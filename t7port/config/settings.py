@@ -207,6 +207,7 @@ def _check_together(options: Options) -> None:
     for message, refused in refusals.items():
         if refused:
             raise InputError(message)
+    options.region  # noqa: B018 (refuses a malformed --roi)
     if options.gpu_ids:
         ids = number_list("gpu_ids", options.gpu_ids, int)
         if len(set(ids)) < len(ids):

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from t7port.config.options import Options
+from t7port.config.clips import ClipOptions, LoaderOptions
 from t7port.data.plans import ClipPlan
 from t7port.errors import VideoError
 from t7port.tasks.allocator import keep_freed_memory
 from t7port.tasks.task_queue import TaskQueue
 from t7port.tasks.worker import report_progress, shared_array
-from t7port.video.crops import MEAN, Crop, Filler
+from t7port.video.crops import MEAN, Filler, RegionError
 from t7port.video.opening import reopen
-from t7port.video.resizer import BLOCK
+from t7port.video.resizer import fast_kernels
 from t7port.video.source import Source, VideoInfo
 
 
@@ -31,19 +31,19 @@ class Batch(NamedTuple):
 _open: list[Source] = []  # the last video stays open: the next job may go on where this one ended
 
 
-def precision_of(options: Options) -> type[np.floating]:
+def precision_of(options: ClipOptions) -> type[np.floating]:
     return np.float64 if options.precision == "fp64" else np.float32
 
 
-def start_loaders(options: Options) -> TaskQueue:
+def start_loaders(options: LoaderOptions) -> TaskQueue:
     """Start the workers. Do so early: what the parent has loaded by then is in each forked copy."""
-    clip = np.empty((3, 1, 1, BLOCK), precision_of(options))
-    Filler(Crop(), clip).write(np.zeros((1, 1, 4), np.uint8), 0)  # compile the kernel once, not in every worker
+    if precision_of(options) is np.float32:
+        fast_kernels()  # compile them once, not in every worker
     init = [keep_freed_memory] if options.n_threads else []
     return TaskQueue(options.n_threads, *init, timeout=options.job_timeout, start_method=options.start_method or None)
 
 
-def batch_job(plans: list[ClipPlan], options: Options) -> Callable[[], Batch]:
+def batch_job(plans: list[ClipPlan], options: LoaderOptions) -> Callable[[], Batch]:
     return partial(load_batch, plans, options.clip_shape, precision_of(options))
 
 
@@ -59,6 +59,8 @@ def load_batch(plans: list[ClipPlan], shape: tuple[int, int, int], dtype: type[n
             try:
                 _load_clips([plans[i] for i in members], inputs[len(kept) :])
                 kept += members
+            except RegionError:
+                raise  # the flag is at fault, not the video
             except VideoError as error:
                 if len(members) > 1:  # one bad frame should cost only the clips that hold it
                     pending = [[member] for member in members]
@@ -70,22 +72,23 @@ def load_batch(plans: list[ClipPlan], shape: tuple[int, int, int], dtype: type[n
 def _load_clips(plans: list[ClipPlan], clips: NDArray[Any]) -> None:
     """Clips of one video. Each frame is decoded once, however many of them show it."""
     report_progress(plans[0].video.path)
+    source = _source(plans[0].video)
     uses = defaultdict(list)
     for plan, clip in zip(plans, clips):
-        filler = Filler(plan.crop, clip)
+        filler = Filler(plan.crop, clip, source)
         for t, position in enumerate(plan.frames):
             uses[position].append((filler, t))
     wanted = sorted(uses)
     if wanted:
-        for frame, position in zip(_source(plans[0].video).frames(wanted), wanted, strict=True):
+        for frame, position in zip(source.frames(wanted), wanted, strict=True):
             report_progress()
             for filler, t in uses[position]:
                 filler.write(frame, t)
     for plan, clip in zip(plans, clips):
-        loop(clip, len(plan.frames))
+        _loop(clip, len(plan.frames))
 
 
-def loop(clip: NDArray[Any], length: int) -> None:
+def _loop(clip: NDArray[Any], length: int) -> None:
     """Fill a clip by repeating its first `length` frames; with none, make it black."""
     if length == 0:
         clip[:] = -MEAN[:, None, None, None]

@@ -75,11 +75,12 @@ class FrameFolder(Source):
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 raise VideoError(self.path, f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
-    def play(self) -> Iterator[tuple[float, Frame]]:
-        self.require_frames()
-        fps = self._side_number("fps") or math.nan
-        for position, frame in enumerate(self.frames(range(len(self)))):
-            yield position / fps, frame
+    @cached_property
+    def _fps(self) -> float:
+        return self._side_number("fps") or math.nan
+
+    def seconds(self, position: int) -> float:
+        return position / self._fps
 
     def _decode(self, data: bytes) -> Frame:
         if data.startswith(b"\xff\xd8"):

@@ -2,7 +2,11 @@
 
 import os
 
+import numpy as np
+from numpy.typing import NDArray
+
 from t7port.files import PathLike
+from t7port.video.frame_array import FrameArray
 from t7port.video.frame_folder import FrameFolder
 from t7port.video.source import Source, VideoInfo
 from t7port.video.video_file import VideoFile
@@ -15,8 +19,13 @@ def open_video(path: PathLike) -> Source:
     return source
 
 
-def open_lazily(path: str) -> Source:
-    return FrameFolder(path) if os.path.isdir(path) else VideoFile(path)
+def open_lazily(video: str | NDArray[np.uint8] | Source, fps: float = 0.0) -> Source:
+    """A path is not looked into yet. `fps` is the frame rate of an array."""
+    if isinstance(video, Source):
+        return video
+    if isinstance(video, np.ndarray):
+        return FrameArray(video, fps)
+    return FrameFolder(video) if os.path.isdir(video) else VideoFile(video)
 
 
 def reopen(video: VideoInfo) -> Source:

@@ -62,8 +62,19 @@ class Source(ABC):
         """The frames at these ascending positions. Each may be overwritten by the next."""
 
     @abstractmethod
+    def seconds(self, position: int) -> float:
+        """When a frame appears or, for `len(self)`, when the video ends. NaN if there is no frame rate."""
+
     def play(self) -> Iterator[tuple[float, Frame]]:
-        """Every frame with its time in seconds (NaN if unknown), in one pass and constant memory."""
+        """Every frame with its time in seconds, in one pass and constant memory."""
+        self.require_frames()
+        for position, frame in enumerate(self.frames(range(len(self)))):
+            yield self.seconds(position), frame
+
+    @property
+    def original_size(self) -> tuple[int, int] | None:
+        """Height and width of the video that `prepare` shrank to make this one. `--roi` counts its pixels."""
+        return None
 
     def is_current(self, video: VideoInfo) -> bool:
         """Whether this is `video` as it is on disk now, and worth keeping open."""

@@ -140,6 +140,14 @@ class VideoFile(Source):
     def describe(self) -> VideoInfo:
         return VideoInfo(self.path, len(self), self.index.fps, self.index.display.height * self.index.display.width)
 
+    def seconds(self, position: int) -> float:
+        times = self.index.nanoseconds
+        if position < len(times):
+            return int(times[position]) / 1e9
+        return (
+            int(2 * times[-1] - times[max(len(times) - 2, 0)]) / 1e9
+        )  # the last frame lasts as long as the one before
+
     def is_current(self, video: VideoInfo) -> bool:
         return video.path == self.path and self.index is index_of(self.path)
 

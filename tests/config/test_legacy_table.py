@@ -96,6 +96,16 @@ def test_segment_past_the_last_frame(tmp_path, legacy, capsys):
 
 
 @both
+def test_training_clip_of_a_short_segment(tmp_path, legacy):
+    write_frames(tmp_path / "v_x", 20, fps=1)
+    taxonomy = [{"nodeId": i, "nodeName": name, "parentId": None} for i, name in enumerate("ab")]
+    database = {"x": {"subset": "training", "annotations": [{"label": "a", "segment": [8, 9]}] * 33}}
+    (tmp_path / "a.json").write_text(json.dumps({"taxonomy": taxonomy, "database": database}))
+    found = clips({"video_path": tmp_path, "annotation_path": tmp_path / "a.json"}, legacy, "training", batch_size=8)
+    assert set(map(tuple, found)) == ({(7, 8, 9, 10), (8, 9, 10, 11)} if legacy else {(8, 9, 8, 9)})
+
+
+@both
 def test_stale_n_frames(tmp_path, legacy):
     data = dataset(tmp_path, [], [8])
     (tmp_path / "frames/a/v0_000000_000010/n_frames").write_text("13")

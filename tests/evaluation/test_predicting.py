@@ -70,7 +70,7 @@ def test_per_clip_csv_keeps_text_as_text_and_decodes_once(tmp_path, capsys, monk
     )
     table = pd.read_csv(io.StringIO(capsys.readouterr().out))
     assert set(table["label"]) == {"'=1+1", "<script>", "'@a", "'-b", "plain"}
-    assert table.query("rank == 1")[["start", "end"]].to_numpy().tolist() == [[0, 0.32], [0.32, 0.64]]
+    assert table.query("rank == 1")[["start", "end"]].to_numpy().tolist() == [[0, 0.32], [0.32, 0.8]]
     assert len(decoded) == 21
 
 

@@ -162,9 +162,10 @@ def test_a_batch_of_128_needs_no_room_in_dev_shm(drawn):
         pytest.skip("mount namespaces are not allowed here")
     script = f"""if True:
         from t7port import TaskQueue, open_video
-        from t7port.data.batches import batch_job, ClipPlan, Crop, Options
+        from t7port.data.batches import batch_job, ClipPlan, LoaderOptions
+        from t7port.video.crops import Crop
         video = open_video({str(drawn / "activitynet/v_KG4M3Y3CGl3")!r}).describe()
         with TaskQueue(2) as queue:
-            job = batch_job([ClipPlan(video, range(16), Crop(), 0)] * 128, Options())
+            job = batch_job([ClipPlan(video, range(16), Crop(), 0)] * 128, LoaderOptions())
             queue.addjob(job, lambda batch: print(batch.inputs.nbytes, batch.inputs[127].any()))"""
     assert subprocess.check_output([*small_shm, sys.executable, "-c", script], text=True) == "308281344 True\n"

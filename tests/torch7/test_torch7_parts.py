@@ -13,7 +13,7 @@ from t7port.torch7.logger import Logger
 from t7port.torch7.random import Torch7RNG
 from t7port.torch7.regimes import parse_regimes, rates_at, read_regimes
 from t7port.torch7.resize import scale, taps
-from t7port.video.resizer import Resizer
+from t7port.video.resizer import Box, Resizer
 
 PARTS = REFERENCE / "parts"
 
@@ -63,7 +63,7 @@ def test_the_float32_kernel_is_within_1e_3_of_the_lua_s_order(crop, size, corner
     frame = np.random.default_rng(0).integers(0, 256, (crop[0] + corner, crop[1] + corner, 4), np.uint8)
     clips = [np.empty((3, 1, *size), dtype) for dtype in (np.float32, np.float64)]
     for clip in clips:
-        Resizer((corner, corner, *crop), mirror, np.array([114.7748, 107.7354, 99.475]), clip).write(frame, 0)
+        Resizer(Box(corner, corner, *crop), mirror, clip, Box(0, 0, *size)).write(frame, 0)
     assert np.abs(clips[0] - clips[1]).max() < 1e-3
 
 
