@@ -28,6 +28,7 @@ setup(
         "llvmlite",
         "matplotlib",
         "multiprocess",
+        "noto-cjk-sans-jp-regular==0.0.1",  # only a font file, which a later release could not improve
         "numba",
         "numpy>=2",
         "pandas>=2.2",

@@ -80,10 +80,10 @@ def _load_clips(plans: list[ClipPlan], clips: NDArray[Any]) -> None:
             uses[position].append((filler, t))
     wanted = sorted(uses)
     if wanted:
-        for frame, position in zip(source.frames(wanted), wanted, strict=True):
+        for picture, position in zip(source.pictures(wanted), wanted, strict=True):
             report_progress()
             for filler, t in uses[position]:
-                filler.write(frame, t)
+                filler.write(picture, t)
     for plan, clip in zip(plans, clips):
         _loop(clip, len(plan.frames))
 

@@ -16,7 +16,7 @@ from t7port.data.plans import Windows, scoring_crops
 from t7port.errors import VideoError
 from t7port.video.crops import Filler
 from t7port.video.opening import open_lazily
-from t7port.video.source import Frame, Source
+from t7port.video.source import Picture, Source
 
 AHEAD = 16  # clips that a reader may have ready
 V = TypeVar("V", bound=str | NDArray[np.uint8] | Source)
@@ -56,9 +56,9 @@ class _Views:
         self._step = np.empty((len(crops), 3, 1, height, width), precision_of(options))
         self._fillers = [Filler(crop, view, source) for crop, view in zip(crops, self._step)]
 
-    def of(self, frame: Frame) -> NDArray[Any]:
+    def of(self, picture: Picture) -> NDArray[Any]:
         for filler in self._fillers:
-            filler.write(frame, 0)
+            filler.write(picture, 0)
         return self._step.copy()
 
     def join(self, steps: list[NDArray[Any]]) -> NDArray[Any]:
@@ -70,7 +70,7 @@ def _spread_clip(source: Source, options: ClipOptions) -> Clip:
     source.require_frames()
     views, offsets = _Views(source, options), Windows.of(options, len(source)).offsets
     wanted = sorted(set(offsets))
-    steps = dict(zip(wanted, map(views.of, source.frames(wanted)), strict=True))
+    steps = dict(zip(wanted, map(views.of, source.pictures(wanted)), strict=True))
     pixels = views.join([steps[offset] for offset in offsets])
     return Clip(pixels, 0, len(source) - 1, source.seconds(0), source.seconds(len(source)))
 
@@ -88,7 +88,7 @@ def _sliding_clips(source: Source, windows: Windows, options: ClipOptions, tile:
 
     first, previous = 0, 0.0  # where the next window starts, and the time of the frame before
     held: list[Clip] = []  # the latest clip waits until it is known whether it is the last
-    for position, (time, frame) in enumerate(source.play()):
+    for position, (time, picture) in enumerate(source.timed_pictures()):
         interval = time - previous  # the last frame is taken to last as long as the one before it
         previous = times[position] = time
         if position == first + windows.length:
@@ -101,7 +101,7 @@ def _sliding_clips(source: Source, windows: Windows, options: ClipOptions, tile:
         if position < first:
             times.pop(position, None)
         elif position % windows.step in shown or position == 0:
-            steps[position] = views.of(frame)
+            steps[position] = views.of(picture)
     times[position + 1] = time + interval
     for start in Rules(legacy=False).clip_starts(0, position, windows.span, windows.step)[first // windows.step :]:
         held.append(clip_at(start, min(start + windows.length - 1, position)))

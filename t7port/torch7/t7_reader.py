@@ -14,6 +14,7 @@ from t7port.torch7.values import Array, Function, Key, Record, Storage, Table
 MAX_DEPTH = 200
 MAX_DIMENSIONS = 32
 ARRAY_CLASS = re.compile(rf"torch\.(?:Cuda)?({'|'.join(values.ELEMENT_TYPES)}|(?<=Cuda))(Tensor|Storage)")
+TDS_CLASSES = ("tds.Vec", "tds.Hash", "tds_vec", "tds_hash")
 FOREIGN = {
     b"version https://git-lfs": "a Git LFS pointer, not the file itself; fetch it with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, not a Torch7 file",
@@ -97,22 +98,27 @@ class _Reader:
         return function
 
     def table(self, index: int, depth: int) -> Table | Array:
-        table = self.seen[index] = Table()
-        count = self.source.read_int()
-        self.source.require(count)
-        for _ in range(count):
-            key = self.value(depth + 1)
-            table[Key(key) if isinstance(key, np.ndarray) else key] = self.value(depth + 1)
+        table = self.entries(index, self.source.read_int(), depth)
         numbered = all(type(key) is int and 1 <= key <= len(table) for key in table)
         # A table that contains itself has been handed out already, so it stays a dict.
         if table and numbered and index not in self.revisited:
             return Array(table[key] for key in range(1, len(table) + 1))
         return table
 
+    def entries(self, index: int, count: int, depth: int) -> Table:
+        table = self.seen[index] = Table()
+        self.source.require(count)
+        for _ in range(count):
+            key = self.value(depth + 1)
+            table[Key(key) if isinstance(key, np.ndarray) else key] = self.value(depth + 1)
+        return table
+
     def object(self, index: int, depth: int) -> Any:
         name = self.string()
         if re.fullmatch(r"V \d+", name):  # the oldest files have no version
             name = self.string()
+        if name in TDS_CLASSES:
+            return self.tds_container(name, index, depth)
         match = ARRAY_CLASS.fullmatch(name)
         if match is None:
             record = self.seen[index] = Record(name, None)
@@ -122,6 +128,16 @@ class _Reader:
         if match[2] == "Storage":
             return self.source.read_array(dtype, self.source.read_long()).view(Storage)
         return self.tensor(dtype, depth)
+
+    def tds_container(self, name: str, index: int, depth: int) -> Table | Array:
+        """The `tds` package writes a count and then the items, where other classes write a table of fields."""
+        count = self.source.read_long()
+        self.source.require(count)
+        if name.lower().endswith("vec"):
+            items = self.seen[index] = Array()
+            items.extend(self.value(depth + 1) for _ in range(count))
+            return items
+        return self.entries(index, count, depth)
 
     def tensor(self, dtype: np.dtype[Any], depth: int) -> np.ndarray:
         rank = self.source.read_int()

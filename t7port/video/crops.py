@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from t7port.errors import VideoError
 from t7port.video.resizer import MEAN, Box, Resizer
-from t7port.video.source import Frame, Source
+from t7port.video.source import Picture, Source
 
 PLACES = ("centre", "top left", "top right", "bottom left", "bottom right")
 TEN_CROP_SCALE = 0.875
@@ -26,6 +26,7 @@ class Crop(NamedTuple):
     mirror: bool = False
     whole: bool = False
     region: tuple[int, int, int, int] | None = None  # left, top, width and height of what counts as the frame
+    quick: bool = False  # whether colours may be converted after the resize, which moves values by about 1 of 255
 
     def box(self, height: int, width: int, out_height: int, out_width: int) -> Box:
         """A box in a picture of `height` x `width`. At scale 1 it is the largest of the output's shape."""
@@ -59,11 +60,11 @@ class Filler:
             self._target = crop.box(height, width, height, width)
             clip[:] = 0  # a border of the mean colour
 
-    def write(self, frame: Frame, t: int) -> None:
-        if frame.shape[:2] != self._size:
-            self._size = frame.shape[:2]
-            self._resizer = Resizer(self._box(*self._size), self.crop.mirror, self.clip, self._target)
-        self._resizer.write(frame, t)
+    def write(self, picture: Picture, t: int) -> None:
+        if picture.shape[:2] != self._size:
+            self._size = picture.shape[:2]
+            self._resizer = Resizer(self._box(*self._size), self.crop.mirror, self.clip, self._target, self.crop.quick)
+        self._resizer.write(picture, t)
 
     def _box(self, height: int, width: int) -> Box:
         region = region_box(self.crop.region, height, width, self.source)

@@ -1,23 +1,21 @@
 """One pass over a video file with PyAV."""
 
 import os
-import struct
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
-import numpy as np
-from av.video.reformatter import VideoReformatter
 
+from t7port.console import counted, notify
 from t7port.errors import VideoError
 from t7port.tasks.worker import report_progress
-from t7port.video.source import MAX_PIXELS, Frame
+from t7port.video.source import MAX_PIXELS
 
 # Containers that hold their own media. Playlists (HLS, concat) would make FFmpeg open other files or URLs.
 CONTAINERS = (
-    "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,apng,rm,mxf,nut,dv,ivf,m4v,h264,hevc,obu,yuv4mpegpipe"
+    "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,apng,rm,mxf,nut,dv,ivf,m4v,h264,hevc,obu,yuv4mpegpipe,"
+    "mjpeg,mpjpeg,jpeg_pipe,wtv,dhav,cine,ser"
 )
 AUDIO_CONTAINERS = "mp3,wav,flac,aac"  # opened only to say that they hold no video
 SAFE = {"protocol_whitelist": "file", "format_whitelist": f"{CONTAINERS},{AUDIO_CONTAINERS}"}
@@ -26,16 +24,7 @@ SELF_DESCRIBING = ("avi", "mov", "matroska")
 QUICK = {"probesize": "32", "analyzeduration": "1", "codec_whitelist": "none"}
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
-
-
-class Display(NamedTuple):
-    """How decoded pictures are shown: stretched to this size, then turned."""
-
-    height: int
-    width: int
-    transpose: bool
-    flip_x: bool
-    flip_y: bool
+STILL_CODECS = ("mjpeg", "png", "bmp", "gif")
 
 
 @contextmanager
@@ -47,13 +36,29 @@ def blaming(path: str) -> Iterator[None]:
         raise VideoError(path, f"cannot be read as a video ({error.strerror})") from None
 
 
-class Decoder:
-    """Reads packets in file order. Each frame's `pts` is the number of the packet that it came from.
+def limit(codec: Any) -> None:
+    codec.thread_count = 1  # the workers are the parallelism
+    codec.options = {"max_pixels": str(MAX_PIXELS)}
 
-    With `kind`, one of `SELF_DESCRIBING`, the file is opened without probing.
+
+def decode(codec: Any, packet: av.Packet | None, number: int) -> list[av.VideoFrame]:
+    """The frames that become complete with this packet; with None, those that are left.
+
+    Each frame's `pts` is the `number` of the packet that it came from.
+    """
+    if packet is not None:
+        packet.pts = packet.dts = number
+    return codec.decode(packet)
+
+
+class Decoder:
+    """Reads the packets of the stream that a player would show, in file order.
+
+    A file that has been indexed is opened with what is known of it: the number of its `stream` and, if it is
+    one of `SELF_DESCRIBING`, its `kind`, which saves probing.
     """
 
-    def __init__(self, path: str, kind: str | None = None) -> None:
+    def __init__(self, path: str, kind: str | None = None, stream: int | None = None) -> None:
         if not os.path.isfile(path):
             raise VideoError(path, "not a file" if os.path.exists(path) else "no such file or folder")
         if os.path.getsize(path) == 0:
@@ -62,17 +67,18 @@ class Decoder:
         options = {**SAFE, **QUICK} if kind else SAFE
         self.container = av.open(f"file:{path}", format=kind, options=options, **LENIENT)
         cover = av.stream.Disposition.attached_pic
-        streams = [stream for stream in self.container.streams.video if not stream.disposition & cover]
-        if not streams or streams[0].codec_context is None:
-            cause = "its video codec is not supported" if streams else "has no video stream"
-            cause += " (audio only)" if self.container.streams.audio and not streams else ""
+        videos = [video for video in self.container.streams.video if not video.disposition & cover]
+        readable = [video for video in videos if video.codec_context is not None and stream in (None, video.index)]
+        if not readable:
+            cause = "its video codec is not supported" if videos else "has no video stream"
+            cause += " (audio only)" if self.container.streams.audio and not videos else ""
             self.close()
             raise VideoError(path, cause)
-        self.stream = streams[0]
+        self.stream = max(readable, key=_preference)
         self.codec: Any = self.stream.codec_context
-        self.codec.thread_count = 1  # the workers are the parallelism
-        self.codec.options = {"max_pixels": str(MAX_PIXELS)}
+        limit(self.codec)
         self.kind = self.container.format.name.partition(",")[0]
+        self.n_frames = self.n_damaged = 0  # frames decoded so far, and packets passed over
 
     def packets(self) -> Iterator[av.Packet]:
         for count, packet in enumerate(self.container.demux(self.stream)):
@@ -82,46 +88,29 @@ class Decoder:
                 yield packet
 
     def decode(self, packet: av.Packet | None, number: int = 0) -> list[av.VideoFrame]:
-        """The frames that become complete with this packet; with None, those that are left."""
-        if packet is not None:
-            packet.pts = packet.dts = number
-        return self.codec.decode(packet)
-
-    def display(self, frame: av.VideoFrame) -> Display:
-        aspect = float(self.stream.sample_aspect_ratio or 1)
-        # Within 1% of square is an encoder's rounding, not worth the blur of resampling.
-        stretched = abs(aspect - 1) > 0.01 and 0.1 <= aspect <= 10
-        width = max(round(frame.width * aspect), 1) if stretched else frame.width
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = struct.unpack_from("5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
-        if abs(b) > abs(a):
-            return Display(frame.height, width, True, c < 0, b < 0)
-        return Display(frame.height, width, False, a < 0, d < 0)
+        """Like a player, pass over a damaged packet. A file that ends in the middle of one is refused."""
+        try:
+            frames = decode(self.codec, packet, number)
+        except av.FFmpegError as error:
+            if packet is not None and packet.is_corrupt and self.kind in SELF_DESCRIBING:
+                cause = f"damaged or cut short after frame {self.n_frames} ({error.strerror})"
+                raise VideoError(self.path, cause) from None
+            self.n_damaged += 1
+            return []
+        self.n_frames += len(frames)
+        return frames
 
     def close(self) -> None:
         self.container.close()
 
 
-class Painter:
-    """Turns decoded pictures into upright RGB frames."""
-
-    def __init__(self) -> None:
-        self._reformatter = VideoReformatter()
-
-    def paint(self, frame: av.VideoFrame, display: Display) -> Frame:
-        picture = self._reformatter.reformat(
-            frame, display.width, display.height, "rgba", src_color_range=frame.color_range, threads=1
-        )
-        plane: Any = picture.planes[0]
-        pixels = np.frombuffer(plane, np.uint32).reshape(plane.height, -1)[:, : plane.width]
-        if display.transpose:
-            pixels = pixels.T
-        pixels = pixels[:: -1 if display.flip_y else 1, :: -1 if display.flip_x else 1]
-        return np.ascontiguousarray(pixels).view(np.uint8).reshape(*pixels.shape, 4)
+def _preference(stream: av.VideoStream) -> tuple[bool, bool, bool, int]:
+    """A moving picture beats a thumbnail. Then the file's own default counts, and last the size."""
+    codec = stream.codec_context
+    is_default = bool(stream.disposition & av.stream.Disposition.default)
+    return stream.frames != 1, is_default, codec.name not in STILL_CODECS, codec.width * codec.height
 
 
-def checksum(frame: av.VideoFrame) -> int:
-    """Of every seventh line of the first plane: enough to tell a picture from a wrongly decoded one."""
-    plane: Any = frame.planes[0]
-    lines = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
-    return zlib.crc32(lines[::7, : plane.width].tobytes())
+def mention_damage(path: str, n_damaged: int) -> None:
+    if n_damaged:
+        notify(f"{path}: passed over {counted(n_damaged, 'damaged packet')}")

@@ -31,7 +31,7 @@ class FrameArray(Source):
     def seconds(self, position: int) -> float:
         return position / self.fps if self.fps else math.nan
 
-    def frames(self, wanted: Sequence[int]) -> Iterator[Frame]:
+    def pictures(self, wanted: Sequence[int]) -> Iterator[Frame]:
         frame = np.zeros((*self.array.shape[1:3], 4), np.uint8)
         for position in wanted:
             frame[..., :3] = self.array[position]

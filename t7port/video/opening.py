@@ -16,6 +16,7 @@ def open_video(path: PathLike) -> Source:
     """A video file or frame folder: `len()` frames, and `read(start, count)` to get them."""
     source = open_lazily(os.path.abspath(path))
     source.require_frames()
+    source.describe()  # which mentions what is passed over
     return source
 
 

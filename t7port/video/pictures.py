@@ -3,30 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import cache
-from typing import Any
 
 import av
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from t7port.files import PathLike, replacing
+from t7port.video.lettering import Colour, draw_text, text_width
 
 Pictures = NDArray[np.uint8]  # T x H x W x 3
 CELL, GAP, CAPTION = 112, 4, 20
 FRAMES_SHOWN = 4
 BACKGROUND, WHITE, GREEN, RED = (24, 24, 28), (240, 240, 240), (120, 220, 130), (255, 125, 115)
-Colour = tuple[int, int, int]
-
-
-@cache
-def _font(size: int) -> Any:
-    return ImageFont.load_default(size)
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text[:200])
 
 
 def _strip(frames: Sequence[Pictures], caption: str, colour: Colour, width: int = 0) -> Image.Image:
@@ -35,7 +24,7 @@ def _strip(frames: Sequence[Pictures], caption: str, colour: Colour, width: int 
     strip = Image.new("RGB", (max(cell_width * len(frames), width), CAPTION + CELL), BACKGROUND)
     for i, frame in enumerate(frames):
         strip.paste(Image.fromarray(frame).resize((cell_width, CELL)), (i * cell_width, CAPTION))
-    ImageDraw.Draw(strip).text((2, 3), _printable(caption), colour, _font(13))
+    draw_text(strip, (2, 2), caption, colour, 12)
     return strip
 
 
@@ -67,10 +56,9 @@ def write_moving_sheet(path: PathLike, clips: list[tuple[Pictures, str, Colour]]
 
 def with_caption(frame: Pictures, caption: str) -> Pictures:
     picture = Image.fromarray(frame)
-    draw, font = ImageDraw.Draw(picture), _font(max(picture.height // 16, 10))
-    left, top, right, bottom = draw.textbbox((6, 4), _printable(caption), font)
-    draw.rectangle((0, 0, right + left, bottom + top), BACKGROUND)
-    draw.text((6, 4), _printable(caption), WHITE, font)
+    size = max(picture.height // 16, 10)
+    ImageDraw.Draw(picture).rectangle((0, 0, text_width(caption, size) + 12, size * 5 // 4 + 8), BACKGROUND)
+    draw_text(picture, (6, 4), caption, WHITE, size)
     return np.asarray(picture)
 
 

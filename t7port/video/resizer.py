@@ -1,11 +1,10 @@
 """Cropping, mirroring, resizing and centring a frame in one pass.
 
-The kernel for float32 has the weights of Torch7's resize, but shrinks the height first, on whole rows of
-bytes, and then the width, several pixels at a time.
+A float64 clip is the Lua's bit for bit. A float32 clip has the same weights and is within 1e-3 of that. A `quick`
+one resizes a video file's Y, U and V planes and turns them into RGB afterwards, which rounds differently.
 """
 
-from functools import cache
-from types import ModuleType
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +12,14 @@ from numpy.typing import NDArray
 
 from t7port.console import notify
 from t7port.torch7.resize import scale
-from t7port.video.weights import BLOCK, blocked_taps, divided_taps
+from t7port.video.decoded import Decoded
+from t7port.video.source import Frame, Picture, as_frame
+from t7port.video.weights import LANES, TILE, weights
 
 BYTE_TO_UNIT = np.float32(1 / 255)
 MEAN = np.array([114.7748, 107.7354, 99.4750])
-PADDED_MEAN = np.array([*MEAN, 0], np.float32)
+MEAN_32 = MEAN.astype(np.float32)
+NARROWEST = 2 * LANES  # bytes in a row that the kernels read at once
 
 
 class Box(NamedTuple):
@@ -35,49 +37,74 @@ class Box(NamedTuple):
 
 
 @cache
-def fast_kernels() -> ModuleType | None:
-    """The compiled loops, or None where this release of Numba cannot build them."""
+def fast_kernels() -> Any:
+    """The module of compiled loops, or None where this release of Numba cannot build them."""
     try:
         from t7port.video import kernels
 
-        trial = Resizer(Box(0, 0, 1, 1), False, np.empty((3, 1, 1, BLOCK), np.float32), Box(0, 0, 1, BLOCK))
-        trial.write_compiled(kernels, np.zeros((1, 1, 4), np.uint8), 0)
+        rows, clip = np.zeros((1, NARROWEST), np.uint8), np.empty((3, 1, LANES, LANES), np.float32)
+        table = weights(0, 1, LANES)
+        kernels.resize_rgb(rows, *table * 2, MEAN_32, clip, 0, 0, 0)
+        kernels.resize_yuv(rows, rows, rows, *table * 4, _colour_matrix(0.3, 0.1, False), clip, 0, 0, 0)
     except Exception as error:
         notify(f"resizing with NumPy, which is slower, because Numba failed with {type(error).__name__}")
         return None
     return kernels
 
 
+@cache
+def _colour_matrix(red: float, blue: float, full_range: bool) -> NDArray[np.float32]:
+    """From Y, U and V to RGB less the mean, in the form that `resize_yuv` takes. See `Decoded.colours`."""
+    green = 1 - red - blue
+    from_u, from_v = 2 * (1 - blue), 2 * (1 - red)
+    matrix = np.array([[1, 0, from_v], [1, -from_u * blue / green, -from_v * red / green], [1, from_u, 0]])
+    if not full_range:
+        matrix *= 255 / 219, 255 / 224, 255 / 224
+    black = np.array([0 if full_range else 16, 128, 128])
+    return np.column_stack([matrix, -matrix @ black - MEAN, -MEAN, 255 - MEAN]).astype(np.float32)
+
+
+def _suits_yuv_kernel(picture: Decoded) -> bool:
+    return picture.is_plain_yuv and picture.shape[1] // 2 >= NARROWEST and picture.planes[0].flags.c_contiguous
+
+
 class Resizer:
-    """Writes a `box` of RGBX frames into the `target` box of the steps of a 3 x T x H x W `clip`.
+    """Writes a `box` of pictures, less `MEAN`, into the `target` box of the steps of a 3 x T x H x W `clip`."""
 
-    The crop is mirrored, resized, and has `MEAN` subtracted. A float64 clip is the Lua's bit for bit; a
-    float32 one is within 1e-3.
-    """
-
-    def __init__(self, box: Box, mirror: bool, clip: NDArray[np.floating], target: Box) -> None:
-        if not target.is_inside(*clip.shape[2:]):  # the kernel checks no bounds
+    def __init__(self, box: Box, mirror: bool, clip: NDArray[np.floating], target: Box, quick: bool = False) -> None:
+        if not target.is_inside(*clip.shape[2:]):  # the kernels check no bounds
             raise ValueError(f"{target} is not inside a clip of {clip.shape}")
-        self.box, self.mirror, self.clip, self.target = box, mirror, clip, target
-        self._suits_kernel = clip.dtype == np.float32 and clip.flags.c_contiguous and target.width >= BLOCK
+        self.box, self.mirror, self.clip, self.target, self.quick = box, mirror, clip, target, quick
+        suits = clip.dtype == np.float32 and clip.flags.c_contiguous and target.height >= LANES and target.width >= TILE
+        self._kernels = fast_kernels() if suits else None
 
-    def write(self, frame: NDArray[np.uint8], t: int) -> None:
-        if not self.box.is_inside(*frame.shape[:2]):
-            raise ValueError(f"{self.box} is not inside a frame of {frame.shape[:2]}")
-        if self._suits_kernel and (kernels := fast_kernels()):
-            self.write_compiled(kernels, frame, t)
+    def write(self, picture: Picture, t: int) -> None:
+        if not self.box.is_inside(picture.shape[0], picture.shape[1]) or not 0 <= t < self.clip.shape[1]:
+            raise ValueError(f"{self.box} is not inside a frame of {picture.shape[:2]}, or the clip has no step {t}")
+        where = self.clip, t, self.target.top, self.target.left
+        if self._kernels and self.quick and isinstance(picture, Decoded) and _suits_yuv_kernel(picture):
+            matrix = _colour_matrix(*picture.colours)
+            self._kernels.resize_yuv(*picture.planes, *self._weights, *self._halved_weights, matrix, *where)
+        elif self._kernels and 4 * picture.shape[1] >= NARROWEST:
+            frame = np.ascontiguousarray(as_frame(picture))
+            self._kernels.resize_rgb(frame.reshape(len(frame), -1), *self._weights, MEAN_32, *where)
         else:
-            self.write_plainly(frame, t)
+            self._write_as_the_lua(as_frame(picture), t)
 
-    def write_plainly(self, frame: NDArray[np.uint8], t: int) -> None:
+    def _write_as_the_lua(self, frame: Frame, t: int) -> None:
         crop = frame[self.box.slices][:, :: -1 if self.mirror else 1, :3]
         small = scale(crop.astype(np.float32) * BYTE_TO_UNIT, self.target.height, self.target.width)
         self.clip[:, t, *self.target.slices] = (small.astype(np.float64) * 255 - MEAN).transpose(2, 0, 1)
 
-    def write_compiled(self, kernels: Any, frame: NDArray[np.uint8], t: int) -> None:
+    @cached_property
+    def _weights(self) -> tuple[Any, ...]:
+        return self._down_and_across(1)
+
+    @cached_property
+    def _halved_weights(self) -> tuple[Any, ...]:
+        return self._down_and_across(2)
+
+    def _down_and_across(self, subsampling: int) -> tuple[Any, ...]:
         box, target = self.box, self.target
-        across, down = blocked_taps(box.width, target.width, self.mirror), divided_taps(box.height, target.height)
-        corner = t, target.top, target.left
-        kernels.resize_rgb(
-            np.ascontiguousarray(frame), tuple(box), self.mirror, across, down, PADDED_MEAN, self.clip, corner
-        )
+        down = weights(box.top, box.height, target.height, False, subsampling)
+        return *down, *weights(box.left, box.width, target.width, self.mirror, subsampling)

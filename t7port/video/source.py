@@ -8,10 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from t7port.errors import VideoError
+from t7port.video.decoded import Decoded
 
 Frame = NDArray[np.uint8]  # H x W x 4: red, green, blue and a byte of padding
+Picture = Frame | Decoded  # a frame in the form in which its source has it
 MAX_PIXELS = 1 << 27
-NO_FRAMES = "holds no numbered JPEG or PNG frames"
+NO_FRAMES = "holds no numbered pictures"
+
+
+def as_frame(picture: Picture) -> Frame:
+    return picture.rgb() if isinstance(picture, Decoded) else picture
 
 
 class Naming(NamedTuple):
@@ -21,6 +27,9 @@ class Naming(NamedTuple):
     digits: int
     suffix: str
     first: int
+
+    def name(self, position: int) -> str:
+        return f"{self.prefix}{self.first + position:0{self.digits}d}{self.suffix}"
 
 
 class VideoInfo(NamedTuple):
@@ -58,18 +67,24 @@ class Source(ABC):
     def describe(self) -> VideoInfo: ...
 
     @abstractmethod
-    def frames(self, wanted: Sequence[int]) -> Iterator[Frame]:
+    def pictures(self, wanted: Sequence[int]) -> Iterator[Picture]:
         """The frames at these ascending positions. Each may be overwritten by the next."""
+
+    def frames(self, wanted: Sequence[int]) -> Iterator[Frame]:
+        return map(as_frame, self.pictures(wanted))
 
     @abstractmethod
     def seconds(self, position: int) -> float:
         """When a frame appears or, for `len(self)`, when the video ends. NaN if there is no frame rate."""
 
-    def play(self) -> Iterator[tuple[float, Frame]]:
+    def timed_pictures(self) -> Iterator[tuple[float, Picture]]:
         """Every frame with its time in seconds, in one pass and constant memory."""
         self.require_frames()
-        for position, frame in enumerate(self.frames(range(len(self)))):
-            yield self.seconds(position), frame
+        for position, picture in enumerate(self.pictures(range(len(self)))):
+            yield self.seconds(position), picture
+
+    def play(self) -> Iterator[tuple[float, Frame]]:
+        return ((time, as_frame(picture)) for time, picture in self.timed_pictures())
 
     @property
     def original_size(self) -> tuple[int, int] | None:

@@ -5,51 +5,74 @@ timestamps say which that is. Any other file is decoded once, and each frame's c
 that a frame reached by seeking can be verified.
 """
 
+import json
+import re
+from array import array
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from t7port import cache
 from t7port.errors import VideoError
-from t7port.video.decoder import SELF_DESCRIBING, Decoder, Display, blaming, checksum
+from t7port.video.clock import SECOND, Clock, nanoseconds, timed_frames
+from t7port.video.decoded import Decoded, Display
+from t7port.video.decoder import SELF_DESCRIBING, Decoder, blaming
+from t7port.video.packets import CodecSettings, PlaceFinder, is_well_framed, length_size
 
 Integers = NDArray[np.int64]
 UNKNOWN = -(2**63)
-KINDS = (None, *SELF_DESCRIBING)
 TIMED_CONTAINERS = ("mov", "matroska")
 ONE_FRAME_PER_PACKET = ("h264", "hevc", "vp9", "libdav1d")
-PTS, DTS, POSITION, SIZE, KEY, DISCARD, CORRUPT = range(7)
+PTS, DTS, POSITION, SIZE, KEY, DISCARD, CORRUPT = COLUMNS = range(7)
+# The comment in a file of `prepare --format video`: the original's size, and when its first frame is shown.
+PREPARED = "t7port prepared this from {width}x{height} pixels, starting at {start} ns"
+PREPARED_PATTERN = re.compile(PREPARED.format(width="([0-9]{1,6})", height="([0-9]{1,6})", start="([0-9]{1,17})"))
 
 
-@dataclass(frozen=True)
-class VideoIndex:
+class VideoIndex(NamedTuple):
     display: Display
+    codec: CodecSettings | None  # if there are `places`
     kind: str | None  # of container, if it can be opened without probing
+    stream: int
+    n_damaged: int  # packets that give no frame because of an error
+    original_size: tuple[int, int] | None  # height and width before `prepare`
     packets: Integers  # for each frame, the number of its packet
-    nanoseconds: Integers  # since the first frame
-    checksums: Integers  # UNKNOWN where the file was not decoded
-    keys: Integers  # rows of (frame, timestamp to seek to, packet position, packet size)
+    frames: Integers  # for each packet, the number of its first frame, or -1
+    nanoseconds: Integers  # for each frame, when a player shows it
+    checksums: Integers  # for each frame; empty if the file was not decoded
+    key_frames: Integers
+    seeks: Integers  # for each key frame: the timestamp to seek to, and its packet's position and size
+    places: Integers  # for each packet, its offset and size; empty if only the container can find them
 
     @property
     def fps(self) -> float:
-        return (len(self.packets) - 1) * 1e9 / int(self.nanoseconds[-1]) if self.nanoseconds[-1] else 0.0
+        span = int(self.nanoseconds[-1] - self.nanoseconds[0])
+        return (len(self.packets) - 1) * SECOND / span if span else 0.0
 
     def to_bytes(self) -> bytes:
-        head = [*self.display, KINDS.index(self.kind), len(self.packets)]
-        parts = [np.array(head, np.int64), self.packets, self.nanoseconds, self.checksums, self.keys.ravel()]
-        return np.concatenate(parts).tobytes()
+        """A line of JSON, then the arrays."""
+        arrays = [value for value in self if isinstance(value, np.ndarray)]
+        head = json.dumps([self[: -len(arrays)], [values.size for values in arrays]]).encode()
+        head = head.ljust(len(head) // 8 * 8 + 7) + b"\n"  # so that the arrays are aligned
+        return head + b"".join(values.tobytes() for values in arrays)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "VideoIndex":
-        numbers = np.frombuffer(data, np.int64)
-        height, width, transpose, flip_x, flip_y, kind, n = numbers[:7].tolist()
-        packets, nanoseconds, checksums = numbers[7 : 7 + 3 * n].reshape(3, n)
-        display = Display(height, width, transpose, flip_x, flip_y)
-        return cls(display, KINDS[kind], packets, nanoseconds, checksums, numbers[7 + 3 * n :].reshape(-1, 4))
+        offset = data.index(b"\n") + 1
+        (display, codec, kind, stream, n_damaged, size), counts = json.loads(data[:offset])
+        arrays = []
+        for count in counts:
+            arrays.append(np.frombuffer(data, np.int64, count, offset))
+            offset += 8 * count
+        arrays[-2:] = arrays[-2].reshape(-1, 3), arrays[-1].reshape(-1, 2)
+        codec = codec and CodecSettings(*codec)
+        return cls(Display(*display), codec, kind, stream, n_damaged, size and tuple(size), *arrays)
 
 
 def index_of(path: str) -> VideoIndex:
@@ -70,79 +93,103 @@ def _cached_index(path: str, name: str) -> VideoIndex:
     return index
 
 
-def _facts(packet: av.Packet) -> list[int]:
-    known = [UNKNOWN if value is None else value for value in (packet.pts, packet.dts, packet.pos)]
-    return [*known, packet.size, packet.is_keyframe, packet.is_discard, packet.is_corrupt]
+def prepared_from(decoder: Decoder) -> tuple[tuple[int, int] | None, int]:
+    """The original's height and width, and the time of its first frame; (None, 0) unless `prepare` wrote the file."""
+    match = PREPARED_PATTERN.fullmatch(decoder.container.metadata.get("comment", ""))
+    return ((int(match[2]), int(match[1])), int(match[3])) if match else (None, 0)
+
+
+class _Survey:
+    """One pass over a file's packets, noting the `COLUMNS` of each."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder, self.finder = decoder, PlaceFinder(decoder)
+        self._facts = array("q")
+
+    def packets(self) -> Iterator[av.Packet]:
+        for number, packet in enumerate(self.decoder.packets()):
+            self._facts.extend(UNKNOWN if value is None else value for value in (packet.pts, packet.dts, packet.pos))
+            self._facts.extend((packet.size, packet.is_keyframe, packet.is_discard, packet.is_corrupt))
+            self.finder.see(packet, number)
+            yield packet
+
+    @property
+    def facts(self) -> Integers:
+        return np.frombuffer(self._facts, np.int64).reshape(-1, len(COLUMNS))
+
+    def index(self, display: Display, packets: Integers, times: Integers, checksums: Integers) -> VideoIndex:
+        decoder, facts = self.decoder, self.facts
+        frames = np.full(len(facts), -1)
+        frames[packets[::-1]] = np.arange(len(packets))[::-1]
+        key_frames = np.flatnonzero(facts[packets, KEY])
+        keys = facts[packets[key_frames]]
+        by_pts = (keys[:, DTS] == UNKNOWN) | (decoder.kind in TIMED_CONTAINERS)
+        seeks = np.stack([np.where(by_pts, keys[:, PTS], keys[:, DTS]), keys[:, POSITION], keys[:, SIZE]], axis=1)
+        places = self.finder.places(facts[:, POSITION], facts[:, SIZE])
+        original_size, start = prepared_from(decoder)
+        return VideoIndex(
+            display=display,
+            codec=self.finder.settings if len(places) else None,
+            kind=decoder.kind if decoder.kind in SELF_DESCRIBING else None,
+            stream=decoder.stream.index,
+            n_damaged=decoder.n_damaged,
+            original_size=original_size,
+            packets=packets,
+            frames=frames,
+            nanoseconds=times + start,
+            checksums=checksums,
+            key_frames=key_frames,
+            seeks=seeks,
+            places=places,
+        )
 
 
 def _from_timestamps(path: str) -> VideoIndex | None:
     """The index of a file whose timestamps can be believed. Only its first frame is decoded."""
     with closing(Decoder(path)) as decoder:
-        if decoder.kind not in TIMED_CONTAINERS or decoder.codec.name not in ONE_FRAME_PER_PACKET:
+        is_prepared = prepared_from(decoder)[0] is not None
+        if decoder.kind not in TIMED_CONTAINERS or not (decoder.codec.name in ONE_FRAME_PER_PACKET or is_prepared):
             return None
-        rows: list[list[int]] = []
+        survey, framing = _Survey(decoder), length_size(decoder.codec)
         first: list[av.VideoFrame] = []
-        for packet in decoder.packets():
-            rows.append(_facts(packet))
-            first = first or decoder.decode(packet, len(rows) - 1)
+        for number, packet in enumerate(survey.packets()):
+            if (framing and not is_well_framed(packet, framing)) or packet.has_sidedata("new_extradata"):
+                return None
+            first = first or decoder.decode(packet, number)
         if not first:
             return None
-        facts = np.array(rows, np.int64)
+        facts = survey.facts
         shown = np.flatnonzero(facts[:, DISCARD] == 0)
         packets = shown[np.argsort(facts[shown, PTS], kind="stable")]
-        times = facts[packets, PTS]
+        stamps = facts[packets, PTS]
         reordered = bool((np.diff(packets) < 0).any())
         regular = (
             facts[0, KEY]
+            and not decoder.n_damaged
             and not facts[:, CORRUPT].any()
-            and times[0] != UNKNOWN
-            and (np.diff(times) > 0).all()
+            and stamps[0] != UNKNOWN
+            and (np.diff(stamps) > 0).all()
             and first[0].pts == packets[0]
             and not first[0].interlaced_frame  # its fields may come in separate packets
-            and (reordered or not decoder.codec.has_b_frames)  # else the timestamps may be in file order
+            and (is_prepared or reordered or not decoder.codec.has_b_frames)  # else the stamps may be in file order
         )
         if not regular:
             return None
-        return _assemble(decoder, decoder.display(first[0]), facts, packets, np.full(len(packets), UNKNOWN))
+        clock = Clock(decoder)
+        origin = clock.origin(clock.convert(int(stamps[0])))
+        times = np.array([nanoseconds(clock.convert(stamp) - origin) for stamp in stamps.tolist()], np.int64)
+        display = Display.of(decoder.stream, first[0])
+        return survey.index(display, packets, times, np.empty(0, np.int64))
 
 
 def _from_decoding(path: str) -> VideoIndex:
-    rows: list[list[int]] = []
-    frames: list[tuple[int, int]] = []
-    displays: list[Display] = []
+    rows, reformatter = array("q"), VideoReformatter()
     with closing(Decoder(path)) as decoder:
-
-        def note(decoded: list[av.VideoFrame]) -> None:
-            if decoded and not displays:
-                displays.append(decoder.display(decoded[0]))
-            frames.extend((len(rows) - 1 if f.pts is None else f.pts, checksum(f)) for f in decoded)
-
-        try:
-            for packet in decoder.packets():
-                rows.append(_facts(packet))
-                note(decoder.decode(packet, len(rows) - 1))
-            note(decoder.decode(None))
-        except av.FFmpegError as error:
-            raise VideoError(path, f"damaged or cut short after frame {len(frames)} ({error.strerror})") from None
-        if not frames:
-            raise VideoError(path, "has no frame that can be decoded")
-        packets, checksums = np.array(frames, np.int64).T
-        return _assemble(decoder, displays[0], np.array(rows, np.int64), packets, checksums)
-
-
-def _assemble(decoder: Decoder, display: Display, facts: Integers, packets: Integers, sums: Integers) -> VideoIndex:
-    own = facts[packets]
-    # Where a container numbers packets in file order, sorting puts the times back in display order.
-    stamps = next((own[:, column] for column in (PTS, DTS) if own[:, column].min() != UNKNOWN), None)
-    if stamps is None or decoder.stream.time_base is None:
-        seconds = np.arange(len(packets)) / float(decoder.stream.guessed_rate or 25)
-    else:
-        seconds = (np.sort(stamps) - stamps.min()) * float(decoder.stream.time_base)
-    key_frames = np.flatnonzero(own[:, KEY])
-    keys = own[key_frames]
-    by_pts = decoder.kind in TIMED_CONTAINERS
-    seek_to = np.where((keys[:, DTS] == UNKNOWN) | by_pts, keys[:, PTS], keys[:, DTS])
-    key_rows = np.stack([key_frames, seek_to, keys[:, POSITION], keys[:, SIZE]], axis=1)
-    nanoseconds = np.round(seconds * 1e9).astype(np.int64)
-    kind = decoder.kind if decoder.kind in SELF_DESCRIBING else None
-    return VideoIndex(display, kind, packets, nanoseconds, sums, key_rows)
+        survey, number = _Survey(decoder), 0
+        for time, frame in timed_frames(decoder, survey.packets()):
+            if not rows:
+                display = Display.of(decoder.stream, frame)
+            number = number if frame.pts is None else frame.pts
+            rows.extend((number, time, Decoded(frame, display, reformatter).checksum()))
+        packets, times, checksums = np.frombuffer(rows, np.int64).reshape(-1, 3).T.copy()
+        return survey.index(display, packets, times, checksums)

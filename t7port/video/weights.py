@@ -1,29 +1,33 @@
 """The weights of Torch7's resize, laid out for the compiled loops."""
 
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from t7port.torch7.resize import taps
 
-FUSED = 3  # rows that are always mixed in one pass; most outputs need no more
-BLOCK = 8  # pixels that are computed together
+LANES = 16  # rows or columns that are computed together
+TILE = 8  # the side of the squares in which pictures are transposed
 
 
-@lru_cache(maxsize=256)
-def divided_taps(n: int, m: int) -> tuple[Any, ...]:
-    """For each output: its first input, how many it takes, and their weights."""
-    first, sizes, weights, divisor = taps(n, m)
-    return first, sizes, np.pad(weights / divisor[:, None], ((0, 0), (0, max(FUSED - weights.shape[1], 0))))
+class Weights(NamedTuple):
+    """Output d is sum(shares[d, k] * x[first[d] + k]). Every output has the same number of terms."""
+
+    first: NDArray[np.int64]
+    shares: NDArray[np.float32]
 
 
-@lru_cache(maxsize=256)
-def blocked_taps(n: int, m: int, mirror: bool) -> tuple[Any, ...]:
-    """For each block: its first output, its taps, its pixels' first values in a line, and each tap's weights."""
-    first, sizes, weights = divided_taps(n, m)
-    blocks = np.minimum(np.arange(0, m, BLOCK), m - BLOCK)[:, None] + np.arange(BLOCK)  # the last may overlap
-    margin = weights.shape[1]  # pixels around the line, for taps of weight 0 to land on
-    starts = 4 * (margin + (n - 1 - first if mirror else first))
-    by_value = weights[blocks].transpose(0, 2, 1).repeat(4, axis=2)
-    return blocks[:, 0].copy(), sizes[blocks].max(axis=1), starts[blocks], np.ascontiguousarray(by_value)
+@lru_cache(maxsize=1024)
+def weights(start: int, count: int, outputs: int, mirror: bool = False, subsampling: int = 1) -> Weights:
+    """How `count` pixels from `start` become `outputs`, in a plane that has a value for every `subsampling` pixels."""
+    first, _, shares, divisor = taps(count, outputs)
+    pixels = np.minimum(first[:, None] + np.arange(shares.shape[1]), count - 1)
+    values = (start + (count - 1 - pixels if mirror else pixels)) // subsampling
+    values = np.where(shares > 0, values, values[:, :1])  # a term of weight 0 must not widen the table
+    terms = int((values.max(axis=1) - values.min(axis=1)).max()) + 1
+    first = np.minimum(values.min(axis=1), values.max() + 1 - terms)  # never past the last value
+    table = np.zeros((outputs, terms), np.float32)
+    np.add.at(table, (np.arange(outputs)[:, None], values - first[:, None]), shares / divisor[:, None])
+    return Weights(first, table)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from t7port import ClipLoader, open_video
 from t7port.errors import VideoError
-from t7port.video import video_file
+from t7port.video import cursors
 from t7port.video.decoder import LENIENT
 
 N = 100
@@ -62,7 +62,7 @@ def test_frame_i_is_the_ith_of_a_sequential_decode(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["b_frames.avi", "open_gop.mp4", "open_gop.mkv", "mpeg2.mpg", "ten_bit.mp4"])
 def test_ordinary_files_never_need_decoding_from_the_start(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(video_file._Counter, "__init__", lambda *_: pytest.fail("a seek went astray"))
+    monkeypatch.setattr(cursors.StartCursor, "__init__", lambda *_: pytest.fail("a seek went astray"))
     path = write_video(tmp_path / name, N, **KINDS[name])
     assert_reads_like(path, sequential(path))
 

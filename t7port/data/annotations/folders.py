@@ -13,7 +13,7 @@ from t7port.data.annotations.entries import (
     sorted_labels,
 )
 from t7port.errors import InputError
-from t7port.video.frame_folder import FRAME_NAME
+from t7port.video.names import is_frame_name
 
 CLUTTER = ("__MACOSX", "@eaDir", "__pycache__", "lost+found")
 LAYOUT = "class folders"
@@ -31,7 +31,7 @@ def is_video(entry: os.DirEntry[str]) -> bool:
 
 def is_frame_folder(folder: str) -> bool:
     entries = visible(folder)
-    return any(FRAME_NAME.fullmatch(entry.name) for entry in entries) and not any(map(is_video, entries))
+    return any(is_frame_name(entry.name) for entry in entries) and not any(map(is_video, entries))
 
 
 def describe_layout(root: str) -> str:
