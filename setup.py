@@ -3,11 +3,12 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 EXTRAS = {
+    "excel": ["openpyxl"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
     "tensorboard": ["tensorboard"],
 }
-EXTRAS["test"] = ["pytest", "hypothesis", "psutil", *EXTRAS["onnx"], *EXTRAS["tensorboard"]]
-EXTRAS["dev"] = [*EXTRAS["test"], "ruff", "mypy", "pandas-stubs", "types-tqdm", "types-psutil"]
+EXTRAS["test"] = ["pytest", "hypothesis", "psutil", *EXTRAS["excel"], *EXTRAS["onnx"], *EXTRAS["tensorboard"]]
+EXTRAS["dev"] = [*EXTRAS["test"], "ruff", "mypy", "pandas-stubs", "types-openpyxl", "types-tqdm", "types-psutil"]
 
 setup(
     name="t7port",
@@ -21,6 +22,7 @@ setup(
     package_data={"t7port": ["py.typed", "analysis/report.html"]},
     install_requires=[
         "av>=18",
+        "beautifulsoup4>=4.11",
         "dill",
         "filelock",
         "huggingface_hub",

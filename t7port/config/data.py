@@ -18,6 +18,12 @@ class DataOptions(ParityOptions):
     )
     split: int = flag(1, DATA, "which of UCF-101's or HMDB-51's splits", choices=(1, 2, 3))
     val_fraction: float = flag(0.2, DATA, "fraction held out when no subsets are given", least=0, below=1)
+    folds: int = flag(
+        0, DATA, "cross-validate: train this many runs, each holding out other groups", least=0, most=1000
+    )
+    group_by: str = flag("", DATA, "regular expression; videos whose paths give the same match stay on one side")
+    columns: str = flag("", DATA, "which column of a table is what, as in path=Clip,label=Action,group=Animal")
+    background: str = flag("", DATA, "make the unlabelled time of annotated recordings a class of this name")
 
     @property
     def annotation_paths(self) -> list[str]:

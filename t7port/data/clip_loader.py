@@ -8,7 +8,7 @@ from t7port.config.settings import make_options
 from t7port.console import notify
 from t7port.data.annotations.entries import SUBSET_WORDS, TRAINING, VALIDATION
 from t7port.data.batches import Batch, batch_job, start_loaders
-from t7port.data.dataset import annotation_for, load_dataset
+from t7port.data.dataset import load_dataset
 from t7port.data.failures import Failures
 from t7port.data.plans import ClipPlan, EpochPlan, batched, scoring_clips, validation_clips
 from t7port.errors import InputError
@@ -38,7 +38,7 @@ class ClipLoader:
         self.options = options = make_options(video_path=video_path, annotation_path=annotation_path, **flags)
         self._queue = start_loaders(options)
         try:
-            self.dataset = load_dataset(options, annotation_for(options), [self.subset], self._queue)
+            self.dataset = load_dataset(options, [self.subset], self._queue)
             self.dataset.require(self.subset)
         except BaseException:
             self.close()

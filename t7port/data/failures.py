@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from t7port.console import notify
-from t7port.data.dataset import Dataset, LeftOut, left_out_table
+from t7port.data.dataset import Dataset
+from t7port.data.samples import LeftOut, left_out_table
 from t7port.errors import T7portError, VideoError
 
 FILE = "failed_videos.tsv"

@@ -3,11 +3,14 @@
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 
-from t7port.data.annotations.entries import SUBSET_WORDS, Entry, has_video_suffix, without_suffix
+from t7port.data.annotations.entries import Entry, has_video_suffix, subset_of_folder, without_suffix
 
 KINETICS_SECONDS = re.compile(r"_\d{6}_\d{6}$")
+LABEL_STUDIO_UPLOAD = re.compile(r"^[0-9a-f]{8}-")
+MAX_DEPTH = 100
 
 
 def _folded(name: str) -> str:
@@ -49,13 +52,11 @@ class Locator:
         self.root, self.lua_only = root, lua_only
         self._listings: dict[str, _Listing] = {}
         self._folders: dict[str, str | None] = {"": root, "/": "/"}
-        self._subset_folders: dict[str, list[str]] = {subset: [] for subset in SUBSET_WORDS.values()}
-        for word, subset in SUBSET_WORDS.items():
-            if self._find(word):
-                self._subset_folders[subset].append(word)
-
-    def first_guess(self, entry: Entry) -> str:
-        return os.path.join(self.root, entry.name)
+        self._subset_folders: dict[str, list[str]] = defaultdict(list)
+        self._listings[root] = _Listing(root)
+        for name in sorted(self._listings[root].exact):
+            if subset := subset_of_folder(name):
+                self._subset_folders[subset].append(name)
 
     def find(self, entry: Entry, label: str | None) -> str | None:
         if found := self._find(entry.name):
@@ -66,12 +67,16 @@ class Locator:
 
     def _other_places(self, entry: Entry, label: str | None) -> Iterator[str]:
         base = entry.name.rpartition("/")[2]
-        bases = dict.fromkeys((base, KINETICS_SECONDS.sub("", base)))
+        bases = dict.fromkeys((base, KINETICS_SECONDS.sub("", base), LABEL_STUDIO_UPLOAD.sub("", base)))
         if base == f"v_{entry.key}":
             bases[entry.key] = None
         # A bare file name is not tried where the annotation's own folder exists: classes may share names.
         own_folder = os.path.dirname(entry.name)
         flat = not own_folder or self._folder(own_folder) is None
+        if flat:
+            # A path from another machine, or from the folder above, ends with the one that is meant.
+            steps = entry.name.split("/")[-MAX_DEPTH:]
+            yield from ("/".join(steps[i:]) for i in range(1, len(steps) - 1))
         for top in ("", *(f"{word}/" for word in self._subset_folders.get(entry.subset, ()))):
             for name in bases:
                 yield top + os.path.join(own_folder, name)
@@ -84,7 +89,7 @@ class Locator:
 
     def _folder(self, name: str) -> str | None:
         if name not in self._folders:
-            too_deep = name.count("/") > 100
+            too_deep = name.count("/") > MAX_DEPTH
             self._folders[name] = None if too_deep else self._find(name)
         return self._folders[name]
 

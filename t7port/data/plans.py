@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from t7port.config.clips import ClipOptions, LoaderOptions
-from t7port.data.dataset import Sample
+from t7port.data.samples import Sample
 from t7port.torch7.random import Torch7RNG
 from t7port.video.crops import PLACES, Crop, views
 from t7port.video.source import VideoInfo
@@ -57,6 +57,7 @@ class EpochPlan:
 
 def training_clip(sample: Sample, words: list[int], options: ClipOptions) -> ClipPlan:
     """A random clip, from the loader stream's next words."""
+    sample = sample.drawn(words[0])
     if options.n_train_views:
         return training_view(sample, words[0] % options.n_train_views, options)
     return _drawn_clip(sample, words, options)

@@ -8,9 +8,11 @@ from t7port.config.options import Options
 from t7port.config.settings import to_record
 from t7port.console import counted, say
 from t7port.data.annotations.entries import TRAINING, VALIDATION
-from t7port.data.annotations.json_formats import to_json
-from t7port.data.dataset import SPLIT_FILE, Dataset, left_out_table, tested_subset
+from t7port.data.dataset import Dataset
 from t7port.data.failures import Failures
+from t7port.data.requirements import tested_subset
+from t7port.data.samples import left_out_table
+from t7port.data.split_record import SPLIT_FILE
 from t7port.errors import InputError
 from t7port.files import locked_folder, write_json, write_text
 from t7port.models.formats.tree import Tree
@@ -76,12 +78,14 @@ def _write_beginning(start: Start, dataset: Dataset, folder: ResultFolder) -> No
         elif folder.holds_run():
             suffix = "_eval"  # nothing will be trained, so the record of what was stays as it is
     write_json(folder.path / f"opts{suffix}.json", to_record(options))
-    if dataset.split and not (suffix and (folder.path / SPLIT_FILE).exists()):
-        write_json(folder.path / SPLIT_FILE, to_json(dataset.split.labels, dataset.split.entries))
+    if dataset.split_here and not (suffix and (folder.path / SPLIT_FILE).exists()):
+        write_json(folder.path / SPLIT_FILE, dataset.split_json())
     left_out = folder.path / f"left_out{suffix}.tsv"
     if dataset.left_out or left_out.exists():
         write_text(left_out, left_out_table(dataset.left_out))
     say(dataset.summary() + (f" (listed in {left_out})" if dataset.left_out else ""))
+    for note in dataset.notes:
+        say(note)
 
 
 def _announce(context: Context) -> None:

@@ -13,8 +13,9 @@ from t7port.analysis.scores import MeanScores, ranked
 from t7port.config.settings import DEBUG_STEPS
 from t7port.console import counted, say
 from t7port.data.batches import Batch
-from t7port.data.dataset import Video, tested_subset
 from t7port.data.plans import ClipPlan, scoring_clips, scoring_step
+from t7port.data.requirements import tested_subset
+from t7port.data.samples import Video
 from t7port.files import write_json
 from t7port.models.formats.tree import Tree
 from t7port.training.context import Context
@@ -58,7 +59,7 @@ class _Sheet:
             label = {"label": self.labels[c]} if c < len(self.labels) else {}
             self.results[video.key].append({**label, "score": float(f"{scores[c]:.14g}")})
         if video.labels:
-            source, first, last, _ = video.scored
+            source, first, last, *_ = video.scored
             frames = [min(first, source.n_frames), min(last, source.n_frames)]
             truth = [self.labels[c] for c in sorted(video.labels)]
             self.details.append({"key": video.key, "path": source.path, "frames": frames, "labels": truth})

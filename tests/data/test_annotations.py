@@ -1,14 +1,13 @@
 import csv
 import io
 import json
-from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from t7port.data.annotations import read_annotation
-from t7port.data.annotations.entries import Entry, Span, assign_subsets
+from t7port.data.annotations.entries import Span
 from t7port.data.annotations.labels import read_labels
 from t7port.data.annotations.lists import mmaction_rows
 from t7port.data.annotations.tables import table_rows
@@ -109,7 +108,7 @@ def test_a_table_as_people_save_it(read, text):
     [
         ("a.mp4 0 3\nb.mp4 1 2\n", "line 1: a.mp4 has several labels; multi-label"),
         ("path,label\na.mp4,x\na.mp4,y\n", "line 3: .* multi-label"),
-        ("path,label\na.mp4,Cat\nb.mp4,cat\n", "differ only in letter case"),
+        ("path,label\na.mp4,a;b\nb.mp4,a\n", "line 2: 'a;b' is a list of labels"),
         ("path,label,subset\na.mp4,x,dev\n", "line 2: the subset 'dev'"),
         ("path,label,subset\na.mp4,x,train\nb.mp4,x,\n", "line 3: no subset"),
         ('path,label,start,end\na.mp4,x,0,"1,234"\n', "decimal or a thousands comma"),
@@ -117,7 +116,7 @@ def test_a_table_as_people_save_it(read, text):
         ("path,label\na.mp4,\n", "line 2: no label"),
         ("path,label\n", "lists no videos"),
         ("hello\n", "not a known annotation format"),
-        ("path,label\né.mp4,x\n".encode("cp1252"), "not UTF-8"),
+        ("path,label\né.mp4,x\n".encode("utf-16-le"), "not text in UTF-8"),
         (
             '{"labels": ["a"], "database": {"v": {"subset": "training", "annotations": {"label": "b"}}}}',
             "'b' is missing",
@@ -142,11 +141,14 @@ def test_label_files(tmp_path, text):
 names = st.text('ab ,;"é=-', min_size=1, max_size=6).map(str.strip).filter(bool)
 
 
-@given(st.lists(st.tuples(names.map("{}.mp4".format), names), min_size=1, max_size=6), st.sampled_from(",;\t"))
+@given(
+    st.lists(st.tuples(names.map("{}.mp4".format), names.filter({",", ";"}.isdisjoint)), min_size=1, max_size=6),
+    st.sampled_from(",;\t"),
+)
 def test_tables_round_trip(rows, delimiter):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("path", "label"), *rows])
-    assert [(row.name, row.label) for row in table_rows(text.getvalue(), "t.csv")] == rows
+    assert [(row.name, row.label) for row in table_rows(text.getvalue(), "t.csv", {}, [])] == rows
 
 
 @given(
@@ -156,25 +158,8 @@ def test_tables_round_trip(rows, delimiter):
 )
 def test_any_text_gives_rows_or_our_error(text):
     try:
-        rows = table_rows(text, "t.txt") or mmaction_rows(text, "t.txt")
+        rows = table_rows(text, "t.txt", {}, []) or mmaction_rows(text, "t.txt", [])
     except InputError as error:
         assert str(error).startswith("t.txt")
     else:
         assert all(row.where.startswith("t.txt, line") for row in rows)
-
-
-@given(st.lists(st.integers(0, 3), max_size=60), st.randoms())
-def test_the_split_is_stratified_and_stable(labels, random):
-    entries = [Entry(str(i), f"{label}/{i}.mp4", "", (Span(label),)) for i, label in enumerate(labels)]
-    split = assign_subsets(entries, 0.2, {})
-    held = Counter(entry.spans[0].label for entry in split if entry.subset == "validation")
-    assert all(held[label] == (max(round(n / 5), 1) if n > 1 else 0) for label, n in Counter(labels).items())
-    assert set(assign_subsets(random.sample(entries, len(entries)), 0.2, {})) == set(split)
-    more = entries + [Entry(f"new{i}", f"0/new{i}.mp4", "", (Span(0),)) for i in range(9)]
-    assert assign_subsets(more, 0.2, {entry.key: entry.subset for entry in split})[: len(split)] == split
-
-
-def test_clips_of_one_recording_stay_together():
-    entries = [Entry(f"{g}{c}", f"A/v_A_g0{g}_c0{c}.avi", "", (Span(0),)) for g in range(5) for c in range(3)]
-    held = [entry.key for entry in assign_subsets(entries, 0.2, {}) if entry.subset == "validation"]
-    assert len(held) == 3 and len({key[0] for key in held}) == 1

@@ -13,8 +13,8 @@ from t7port import ClipLoader
 from t7port.config.clips import ClipOptions
 from t7port.config.settings import make_options
 from t7port.data.batches import load_batch
-from t7port.data.dataset import Sample
 from t7port.data.plans import scoring_clips, training_clip, training_view, validation_clips
+from t7port.data.samples import Sample
 from t7port.data.stream import clips_of
 from t7port.errors import InputError
 from t7port.video import resizer

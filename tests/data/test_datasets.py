@@ -12,8 +12,8 @@ from PIL import Image
 from t7port import ClipLoader, open_video
 from t7port.config.options import Options
 from t7port.data import scan
-from t7port.data.dataset import Sample
 from t7port.data.plans import scoring_clips, training_clip, validation_clips
+from t7port.data.samples import Sample
 from t7port.training import advice
 from t7port.video.crops import PLACES, Crop
 from t7port.video.source import VideoInfo
@@ -181,7 +181,7 @@ def test_check(messy, videos, tmp_path, capsys):
         "empty.mp4: the file is empty",
         "image_00003.jpg",
         "twin.mp4 is a copy of",
-        "validation: 1\n",
+        "seen in training: 5\n",
     ):
         assert finding in screen
 

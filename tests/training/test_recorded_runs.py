@@ -7,8 +7,8 @@ from replay import replay
 
 from t7port.config.settings import make_options
 from t7port.data.batches import load_batch
-from t7port.data.dataset import Sample
 from t7port.data.plans import training_clip
+from t7port.data.samples import Sample
 from t7port.torch7.random import Torch7RNG
 from t7port.video.opening import open_video
 

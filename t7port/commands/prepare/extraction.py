@@ -19,7 +19,9 @@ from t7port.config.options import Options
 from t7port.console import counted, progress, say
 from t7port.data.annotations.entries import NO_LABEL, TESTING
 from t7port.data.batches import start_loaders
-from t7port.data.dataset import SUBSETS, Dataset, LeftOut, Video, annotation_for, left_out_table, load_dataset
+from t7port.data.dataset import SUBSETS, Dataset, load_dataset
+from t7port.data.samples import LeftOut, Video, left_out_table
+from t7port.data.split_record import SplitRecord
 from t7port.errors import InputError, VideoError
 from t7port.files import locked_folder, partial_name, write_json, write_text
 from t7port.tasks.worker import report_progress
@@ -46,9 +48,10 @@ def prepare(options: Options, output: str, form: Format) -> None:
     if root.resolve().is_relative_to(Path(options.video_path).resolve()):
         raise InputError(f"{root}: is inside --video_path, where the frames would pass for more videos")
     with start_loaders(options) as queue:
-        dataset = load_dataset(options, annotation_for(options), SUBSETS, queue)
+        earlier = SplitRecord.of_annotation(root / ANNOTATION) if (root / ORIGIN).exists() else None
+        dataset = load_dataset(options, SUBSETS, queue, [earlier] if earlier else [])
         dataset.require_any()
-        say(dataset.summary())
+        say("\n".join([dataset.summary(), *dataset.notes]))
         planned = list(_plan(dataset, root))
         mine = root / ORIGIN
         if root.is_dir() and not mine.exists() and any(name[0] != "." for name in os.listdir(root)):
@@ -69,7 +72,9 @@ def prepare(options: Options, output: str, form: Format) -> None:
             for key, entry, task in planned:
                 queue.addjob(partial(extract, task, form), partial(note, key, entry))
             queue.synchronize()
-            write_json(root / ANNOTATION, {**_classes(dataset), "database": database})
+            write_json(
+                root / ANNOTATION, {**_classes(dataset), "database": database, "record": dataset.record.to_plain()}
+            )
             if dataset.left_out or (root / "left_out.tsv").exists():
                 write_text(root / "left_out.tsv", left_out_table(dataset.left_out))
     left_out = f", {len(dataset.left_out):,} left out (see {root / 'left_out.tsv'})" if dataset.left_out else ""
@@ -93,7 +98,7 @@ def _plan(dataset: Dataset, root: Path) -> Iterator[tuple[str, dict[str, Any], T
     """The key, annotation entry and task of each video. In the Kinetics layout a segment becomes a video."""
     taken: set[str] = set()
     for video in sorted((video for videos in dataset.videos.values() for video in videos), key=lambda v: v.key):
-        source, first, last, label = video.scored
+        source, first, last, label, _ = video.scored
         key = stem = _safe(video.key.rpartition("/")[2])
         copy = 1
         if key.casefold() in taken:  # keys are shared by all classes
@@ -102,7 +107,7 @@ def _plan(dataset: Dataset, root: Path) -> Iterator[tuple[str, dict[str, Any], T
             copy += 1
             key = f"{stem}_{copy}"
         taken.add(key.casefold())
-        entry: dict[str, Any] = {"subset": video.entry.subset}
+        entry: dict[str, Any] = {"subset": video.entry.subset, **dataset.provenance(video)}
         if dataset.layout == "activitynet":
             folder, entry["annotations"] = f"v_{key}", _segments(video, dataset.labels)
         else:

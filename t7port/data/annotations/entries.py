@@ -1,16 +1,16 @@
 """What every annotation format is read into."""
 
-import hashlib
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from t7port.errors import InputError
 from t7port.files import MEGABYTE
+from t7port.video.names import has_video_suffix
 
 TRAINING, VALIDATION, TESTING, UNASSIGNED = "training", "validation", "testing", ""
 SUBSET_WORDS = {
@@ -18,13 +18,12 @@ SUBSET_WORDS = {
     **dict.fromkeys(("val", "valid", "validate", "validation"), VALIDATION),
     **dict.fromkeys(("test", "testing"), TESTING),
 }
-VIDEO_SUFFIXES = (
-    *(".mp4", ".avi", ".mkv", ".webm", ".mov", ".m4v", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
-    *(".flv", ".wmv", ".ogv", ".gif", ".3gp", ".mxf", ".vob", ".y4m", ".h264", ".hevc", ".dv", ".nut"),
-)
+SUBSET_FOLDER = re.compile(r"(?:(?:videos?|rawframes|frames)[ _-])?([a-z]+)(?:[ _-](?:videos|frames|set|data))?")
+LUA_LAYOUTS = ("kinetics", "activitynet")
 MAX_BYTES = 2048 * MEGABYTE
 MAX_NAME = 4096
 MAX_LABELS = 100_000
+MOST_NAMED = 10
 NO_LABEL = -1
 SECONDS, FRAMES, IF_UNCUT = "seconds", "frames", "seconds, unless the file is already cut to them"
 
@@ -44,13 +43,17 @@ class Entry(NamedTuple):
     subset: str
     spans: tuple[Span, ...]
     duration: float = 0.0
+    group: str = ""  # entries of one group stay on one side of a split
+    source: str = ""  # of a prepared video: the digest of the one that it was made from
 
 
 @dataclass
 class Annotation:
-    layout: str  # "kinetics" and "activitynet" are the Lua's; otherwise a description
+    layout: str  # one of LUA_LAYOUTS, or a description
     labels: list[str]
     entries: list[Entry]
+    notes: list[str] = field(default_factory=list)  # how it was read, and what was passed over
+    files: list[str] = field(default_factory=list)  # that it was read from
 
 
 class Row(NamedTuple):
@@ -64,19 +67,38 @@ class Row(NamedTuple):
     end: float = 0.0
     unit: str = ""
     key: str = ""
+    group: str = ""
 
 
-def has_video_suffix(name: str) -> bool:
-    return name.lower().endswith(VIDEO_SUFFIXES)
+def some_of(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if has_video_suffix(name) else name
 
 
-def subset_in_name(path: str) -> str:
+def subsets_in_name(path: str) -> list[str]:
+    """The subsets that a file's name mentions, as in `trainlist01.txt`."""
     words = re.findall("[a-z]+", os.path.basename(path).lower().replace("list", " "))
-    return next((SUBSET_WORDS[word] for word in reversed(words) if word in SUBSET_WORDS), UNASSIGNED)
+    return list(dict.fromkeys(SUBSET_WORDS[word] for word in words if word in SUBSET_WORDS))
+
+
+def subset_in_name(path: str) -> str:
+    subsets = subsets_in_name(path)
+    if len(subsets) > 1:
+        raise InputError(
+            f"{path}: its name gives two subsets, {subsets[0]} and {subsets[1]}; "
+            "rename it, or add a subset column to a table"
+        )
+    return subsets[0] if subsets else UNASSIGNED
+
+
+def subset_of_folder(name: str) -> str:
+    """The subset that a folder such as `val` or MMAction2's `videos_train` stands for."""
+    match = SUBSET_FOLDER.fullmatch(name.lower())
+    return SUBSET_WORDS.get(match[1], UNASSIGNED) if match else UNASSIGNED
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:
@@ -84,71 +106,59 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
     return sorted(set(labels), key=lambda text: (0, len(text), text) if text.isdecimal() else (1, 0, text))
 
 
-def from_rows(layout: str, rows: list[Row], labels: list[str] | None = None) -> Annotation:
+def folded(label: str) -> str:
+    """The same for labels that differ only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
+def matching_label(name: str, labels: list[str]) -> str | None:
+    if name in labels:
+        return name
+    return next((label for label in labels if folded(label) == folded(name)), None)
+
+
+def with_one_spelling(rows: list[Row], notes: list[str]) -> list[Row]:
+    """Rows whose labels, where they differ only in spelling, are spelt as most of the training rows have them."""
+    spellings = defaultdict(list)
+    for label in sorted({row.label for row in rows if row.label is not None}):
+        spellings[folded(label)].append(label)
+    twins = [labels for labels in spellings.values() if len(labels) > 1]
+    if not twins:
+        return rows
+    uses = Counter(row.label for row in rows if row.subset in (TRAINING, UNASSIGNED))
+    chosen: dict[str | None, str] = {label: max(labels, key=uses.__getitem__) for labels in twins for label in labels}
+    notes.append("taken as one class: " + some_of([" = ".join(labels) for labels in twins]))
+    return [row._replace(label=chosen[row.label]) if row.label in chosen else row for row in rows]
+
+
+def from_rows(layout: str, rows: list[Row], labels: list[str] | None = None, notes: Iterable[str] = ()) -> Annotation:
+    notes = list(notes)
     if labels is None:
+        rows = with_one_spelling(rows, notes)
         labels = sorted_labels(row.label for row in rows if row.label is not None)
-        _refuse_near_twins(labels, rows)
-    numbers = {label: number for number, label in enumerate(labels)}
+    numbers: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
+    numbers[None] = NO_LABEL
+    whole = {number: (Span(number),) for number in numbers.values()}  # shared, to save memory
     entries: dict[str, Entry] = {}
     first_label: dict[tuple[str, float, float], str] = {}
-    repeats: dict[str, int] = defaultdict(int)
-    for row in rows:
-        if len(row.name) > MAX_NAME or "\0" in row.name:
-            raise InputError(f"{row.where}: not a path (a NUL byte, or more than {MAX_NAME} characters)")
-        if row.label is not None:
-            if row.label not in numbers:
-                raise InputError(f"{row.where}: the label {row.label!r} is not among the classes")
-            if (other := first_label.setdefault((row.name, row.start, row.end), row.label)) != row.label:
-                raise InputError(
-                    f"{row.where}: {row.name} is labelled both {other!r} and {row.label!r}; "
-                    "multi-label annotations are not supported"
-                )
-        name = row.name.replace("\\", "/").removeprefix("./")
-        key = row.key or without_suffix(name) + (f"@{row.start:g}-{row.end:g}" if row.unit else "")
-        stem = key
+    repeats: Counter[str] = Counter()
+    for where, name, label, subset, start, end, unit, key, group in rows:
+        if len(name) > MAX_NAME or "\0" in name:
+            raise InputError(f"{where}: not a path (a NUL byte, or more than {MAX_NAME} characters)")
+        if label not in numbers:
+            raise InputError(f"{where}: the label {label!r} is not among the classes")
+        name = name.replace("\\", "/").removeprefix("./")
+        is_empty = unit == SECONDS and start == end
+        if label is not None and not is_empty and (other := first_label.setdefault((name, start, end), label)) != label:
+            raise InputError(
+                f"{where}: {name} is labelled both {other!r} and {label!r}; multi-label annotations are not supported"
+            )
+        key = stem = key or without_suffix(name) + (f"@{start:g}-{end:g}" if unit else "")
         while key in entries:
             repeats[stem] += 1
             key = f"{stem}#{repeats[stem] + 1}"
-        span = Span(NO_LABEL if row.label is None else numbers[row.label], row.start, row.end, row.unit)
-        entries[key] = Entry(key, name, row.subset, (span,))
-    return Annotation(layout, labels, list(entries.values()))
-
-
-def _refuse_near_twins(labels: list[str], rows: list[Row]) -> None:
-    spellings: dict[str, str] = {}
-    for label in labels:
-        if (
-            other := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(".\0"), label)
-        ) != label:
-            where = next(row.where for row in rows if row.label == label)
-            raise InputError(f"{where}: the labels {other!r} and {label!r} differ only in letter case or form; use one")
-
-
-def assign_subsets(entries: list[Entry], fraction: float, earlier: Mapping[str, str]) -> list[Entry]:
-    """Hold out `fraction` of each class's unassigned recordings, the same ones on every machine.
-
-    Recordings with an `earlier` subset keep it, so that added videos move none across the line.
-    """
-    classes: dict[int, set[str]] = defaultdict(set)
-    subsets: dict[str, str] = {}
-    for entry in entries:
-        recording = _recording(entry)
-        if entry.subset == UNASSIGNED:
-            classes[entry.spans[0].label].add(recording)
-        if subset := entry.subset or earlier.get(entry.key):
-            subsets[recording] = subset
-    for _, recordings in sorted(classes.items()):
-        quota = min(max(round(len(recordings) * fraction), fraction > 0), len(recordings) - 1)
-        quota -= sum(subsets.get(recording) == VALIDATION for recording in recordings)
-        fresh = sorted((name for name in recordings if name not in subsets), key=_shuffled)
-        subsets.update((name, VALIDATION if i < quota else TRAINING) for i, name in enumerate(fresh))
-    return [entry._replace(subset=entry.subset or subsets[_recording(entry)]) for entry in entries]
-
-
-def _recording(entry: Entry) -> str:
-    """Segments of one file, and UCF-101's clips of one group, must fall on the same side."""
-    return re.sub(r"(v_\w+_g\d\d)_c\d\d$", r"\1", without_suffix(entry.name))
-
-
-def _shuffled(name: str) -> bytes:
-    return hashlib.sha256(name.encode("utf-8", "surrogatepass")).digest()
+        spans = (Span(numbers[label], start, end, unit),) if unit else whole[numbers[label]]
+        entries[key] = Entry(key, name, subset, spans, 0.0, group)
+    if repeats:
+        notes.append(f"listed more than once, and used each time: {some_of(list(repeats))}")
+    return Annotation(layout, labels, list(entries.values()), notes)

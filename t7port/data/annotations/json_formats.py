@@ -14,9 +14,13 @@ from t7port.data.annotations.entries import (
     Annotation,
     Entry,
     Span,
+    folded,
+    some_of,
 )
 from t7port.errors import InputError
 from t7port.files import parse_json
+
+KNOWN_FIELDS = {"subset", "annotations", "video_path", "duration", "group", "source"}
 
 
 def read_json(text: str, path: str, lua_only: bool) -> Annotation:
@@ -46,7 +50,13 @@ def read_json(text: str, path: str, lua_only: bool) -> Annotation:
         except (KeyError, TypeError, AttributeError, OverflowError):
             form = '[{"label": ..., "segment": [start, end]}]' if timed else '{"label": ...}'
             raise InputError(f'{path}: video {key!r}: expected {{"subset": ..., "annotations": {form}}}') from None
-    return Annotation("activitynet" if timed else "kinetics", list(numbers), entries)
+    notes = []
+    if left := set().union(*data["database"].values()) - KNOWN_FIELDS:
+        notes.append(f"{path}: fields left: {some_of(sorted(left))}")
+    # Of equal keys, JSON keeps only the last.
+    if (n_lost := text.count('"subset":') - len(entries)) > 0:
+        notes.append(f"{path}: {n_lost:,} of its videos repeat the key of another; only the last of each is used")
+    return Annotation("activitynet" if timed else "kinetics", list(numbers), entries, notes)
 
 
 def to_json(labels: list[str], entries: list[Entry]) -> dict[str, Any]:
@@ -57,7 +67,11 @@ def to_json(labels: list[str], entries: list[Entry]) -> dict[str, Any]:
         notes: dict[str, Any] = {} if span.label == NO_LABEL else {"label": labels[span.label]}
         if span.unit == SECONDS:
             notes["seconds"] = [span.start, span.end]
+        elif span.unit == FRAMES:
+            notes["segment"] = [span.start, span.end + 1]
         database[entry.key] = {"subset": entry.subset, "video_path": entry.name, "annotations": notes}
+        if entry.group:
+            database[entry.key]["group"] = entry.group
     return {"labels": labels, "database": database}
 
 
@@ -73,18 +87,24 @@ class _Reader:
     def __init__(self, numbers: dict[str, int], lua_only: bool) -> None:
         self.numbers, self.lua_only = numbers, lua_only
         self.whole = {number: (Span(number),) for number in (NO_LABEL, *numbers.values())}  # shared, to save memory
-        self.subsets = {TRAINING: TRAINING, TESTING: TESTING} if lua_only else SUBSET_WORDS
+        self.spellings = {} if lua_only else {folded(label): number for label, number in numbers.items()}
 
     def subset(self, video: dict[str, Any]) -> str:
         word = video["subset"]
-        return self.subsets.get(word if self.lua_only else word.strip().lower(), VALIDATION)
+        if self.lua_only:
+            return word if word in (TRAINING, TESTING) else VALIDATION
+        if subset := SUBSET_WORDS.get(word) or SUBSET_WORDS.get(word.strip().lower()):
+            return subset
+        raise ValueError(f"the subset {word!r} is not training, validation or testing")
 
     def number(self, label: Any) -> int:
         if isinstance(label, list):
             raise ValueError("has a list of labels; multi-label annotations are not supported")
-        if str(label) not in self.numbers:
-            raise ValueError(f"its label {label!r} is missing from the labels")
-        return self.numbers[str(label)]
+        if str(label) in self.numbers:
+            return self.numbers[str(label)]
+        if folded(str(label)) in self.spellings:
+            return self.spellings[folded(str(label))]
+        raise ValueError(f"its label {label!r} is missing from the labels")
 
     def kinetics(self, key: str, video: dict[str, Any]) -> Entry:
         subset, notes = self.subset(video), video.get("annotations") or {}
@@ -94,7 +114,7 @@ class _Reader:
             label, name = self.number(notes["label"]), f"{notes['label']}/{key}"
         spans = self.whole[label]
         if not self.lua_only:
-            name = str(video.get("video_path", name))
+            name = str(video.get("video_path", name)).replace("\\", "/")
             if "seconds" in notes:
                 spans = (Span(label, *_segment(notes["seconds"]), SECONDS),)
             elif "segment" in notes:
@@ -102,14 +122,15 @@ class _Reader:
                 # Kinetics' own files repeat the seconds in the key, to which the video is already cut.
                 if not key.endswith(f"_{start:06.0f}_{end:06.0f}"):
                     spans = (Span(label, start, end - 1, FRAMES),)
-        return Entry(key, name, subset, spans)
+        return Entry(key, name, subset, spans, 0.0, str(video.get("group", "")), str(video.get("source", "")))
 
     def activitynet(self, key: str, video: dict[str, Any]) -> Entry:
         spans = tuple(
             Span(self.number(note["label"]), *_segment(note["segment"]), SECONDS)
             for note in video.get("annotations") or ()
         )
-        return Entry(key, f"v_{key}", self.subset(video), spans, float(video.get("duration") or 0))
+        duration, group, source = video.get("duration") or 0, video.get("group", ""), video.get("source", "")
+        return Entry(key, f"v_{key}", self.subset(video), spans, float(duration), str(group), str(source))
 
 
 def _segment(segment: Any) -> tuple[float, float]:
