@@ -21,7 +21,7 @@ setup(
     packages=find_packages(include=["t7port", "t7port.*"]),
     package_data={"t7port": ["py.typed", "analysis/report.html"]},
     install_requires=[
-        "av>=18",
+        "av>=18.1.1",  # 18.0 fails on EXIF in MJPEG, and 17 crashes on raw H.264
         "beautifulsoup4>=4.11",
         "dill",
         "filelock",
