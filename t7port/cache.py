@@ -9,7 +9,7 @@ import platformdirs
 
 from t7port.files import replacing
 
-VERSION = 3
+VERSION = 4
 
 
 def _file(kind: str, name: str) -> Path:

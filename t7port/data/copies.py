@@ -22,9 +22,10 @@ from t7port.tasks.worker import report_progress
 from t7port.video.opening import reopen
 
 FRAME_SLACK, SECONDS_SLACK = 2, 0.15  # encoders drop or repeat a frame at the ends
-THUMBNAIL_SLACK = 12  # levels of 255
+THUMBNAIL_SLACK = 16  # levels of 255
 LEAST_MOTION = 0.5  # root mean square, in levels; less is noise
-LEAST_CORRELATION = 0.96
+LEAST_CORRELATION = 0.93  # different people who walk one path before one wall reach 0.91
+MOST_RE_ENCODES = 12  # of one video; more are a staged scene that was repeated
 ORDERINGS, NEIGHBOURS = 8, 4
 ROWS_AT_ONCE = 4096
 
@@ -76,9 +77,14 @@ class Copies:
             same[same] = _move_alike(_motion(rows[a[same]]), _motion(rows[b[same]]))
             return same
 
+        found: set[tuple[int, int]] = set()
         for a, b in _near_pairs(rows, _motion, [self._frames[readable], self._seconds[readable]], alike):
-            for i, j in zip(readable[a], readable[b]):
-                self._pairs.append((self._videos[i].video.path, self._videos[j].video.path))
+            found.update(zip(readable[a].tolist(), readable[b].tolist()))
+        pairs = sorted(found)
+        for members in connected(pairs):
+            paths = sorted({self._videos[i].video.path for member in members for i in pairs[member]})
+            if len(paths) <= MOST_RE_ENCODES:
+                self._pairs += [(paths[0], path) for path in paths[1:]]
 
     def _start_alike(self, a: Positions, b: Positions) -> NDArray[np.bool_]:
         same = np.abs(self._frames[a] - self._frames[b]) <= FRAME_SLACK

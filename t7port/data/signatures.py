@@ -5,15 +5,15 @@ import os
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from t7port.errors import VideoError
-from t7port.video.names import is_frame_name
-from t7port.video.source import Frame, Source, VideoInfo
+from t7port.video.frame_folder import FrameFolder
+from t7port.video.frame_names import list_frames
+from t7port.video.source import Source, VideoInfo
+from t7port.video.thumbnails import shrunk, thumbnail
+from t7port.video.video_file import VideoFile
 
-CHUNK = 1 << 14
-THUMBNAIL_SIDE = 3
+CHUNK = 1 << 13
 SKETCH_FRAMES, SKETCH_SIDE = 8, 16
 
 
@@ -29,20 +29,25 @@ def signature(source: Source, video: VideoInfo) -> Signature:
         digest = _digest(video)
     except OSError as error:
         raise VideoError(video.path, str(error.strerror).lower()) from None
+    if isinstance(source, VideoFile):
+        return Signature(digest, source.index.thumbnail)
     try:
-        thumbnails = [_shrunk(frame, THUMBNAIL_SIDE) for frame in source.frames(range(min(video.n_frames, 1)))]
+        first = FrameFolder(video.path, video, least_side=24).pictures(range(min(video.n_frames, 1)))
+        return Signature(digest, "".join(map(thumbnail, first)))
     except VideoError:
-        thumbnails = []  # the other frames may be sound
-    return Signature(digest, thumbnails[0].tobytes().hex() if thumbnails else "")
+        return Signature(digest, "")  # the other frames may be sound
 
 
 def _digest(video: VideoInfo) -> str:
     """A hash of the size, and of a few pieces from start to end."""
     digest = hashlib.blake2b(digest_size=8)
     if video.is_folder:
-        names = sorted(filter(is_frame_name, os.listdir(video.path)))
-        digest.update(b"%d" % len(names))
-        pieces = [(f"{video.path}/{names[i]}", 0.5) for i in (0, len(names) // 2, -1) if names]
+        n = video.n_frames
+        name_of = video.naming.name if video.naming else list_frames(os.listdir(video.path)).names.__getitem__
+        digest.update(b"%d" % n)
+        pieces = [(f"{video.path}/{name_of(position)}", 0.5) for position in (0, n // 2, n - 1) if n]
+    elif os.path.getsize(video.path) <= CHUNK:
+        pieces = [(video.path, 0)]
     else:
         pieces = [(video.path, place) for place in (0, 0.25, 0.5, 0.75, 1)]
     for path, place in pieces:
@@ -59,11 +64,5 @@ def sketch(source: Source, video: VideoInfo) -> bytes:
     """A few tiny grey frames from all over a video. It takes decoding, so only suspects get one."""
     places = [int((i + 0.5) / SKETCH_FRAMES * video.n_frames) for i in range(SKETCH_FRAMES)]
     wanted = sorted(set(places))
-    shrunk = {place: _shrunk(frame, SKETCH_SIDE).mean(axis=2) for place, frame in zip(wanted, source.frames(wanted))}
-    return np.rint([shrunk[place] for place in places]).astype(np.uint8).tobytes()
-
-
-def _shrunk(frame: Frame, side: int) -> NDArray[np.uint8]:
-    height, width = frame.shape[:2]
-    picture = Image.frombuffer("RGBX", (width, height), np.ascontiguousarray(frame), "raw", "RGBX", 0, 1)
-    return np.asarray(picture.resize((side, side), Image.Resampling.BOX, reducing_gap=8.0))[..., :3]
+    grey = {place: shrunk(picture, SKETCH_SIDE).mean(axis=2) for place, picture in zip(wanted, source.pictures(wanted))}
+    return np.rint([grey[place] for place in places]).clip(0, 255).astype(np.uint8).tobytes()

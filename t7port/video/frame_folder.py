@@ -28,9 +28,9 @@ MOST_SAMPLED = 1000  # frames that are searched for a deep video's brightest pix
 
 
 class FrameFolder(Source):
-    def __init__(self, path: str, known: VideoInfo | None = None) -> None:
+    def __init__(self, path: str, known: VideoInfo | None = None, least_side: int = 0) -> None:
         self.path, self._known = path, known
-        self._decoder = PictureDecoder()
+        self._decoder = PictureDecoder(least_side)
 
     def __len__(self) -> int:
         return self._known.n_frames if self._known else len(self._listing.names)

@@ -20,7 +20,9 @@ EXIF_REACH = 4096  # cameras put the EXIF block at a JPEG's start
 
 
 class PictureDecoder:
-    def __init__(self) -> None:
+    def __init__(self, least_side: int = 0) -> None:
+        """With a `least_side`, JPEGs are shrunk towards it as they are decoded, which is quicker."""
+        self._least_side = least_side
         self._buffer = np.empty(0, np.uint8)
 
     def decode(self, data: bytes) -> NDArray[Any]:
@@ -50,7 +52,9 @@ class PictureDecoder:
         _check_size(height, width)
         if len(self._buffer) < height * width * 4:
             self._buffer = _misaligned(height * width * 4)
-        return simplejpeg.decode_jpeg(data, "RGBX", buffer=self._buffer)
+        return simplejpeg.decode_jpeg(
+            data, "RGBX", min_height=self._least_side, min_width=self._least_side, buffer=self._buffer
+        )
 
 
 def white_level(peak: float, is_float: bool) -> float:

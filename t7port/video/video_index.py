@@ -24,6 +24,7 @@ from t7port.video.clock import SECOND, Clock, nanoseconds, timed_frames
 from t7port.video.decoded import Decoded, Display
 from t7port.video.decoder import SELF_DESCRIBING, Decoder, blaming
 from t7port.video.packets import CodecSettings, PlaceFinder, is_well_framed, length_size
+from t7port.video.thumbnails import thumbnail
 
 Integers = NDArray[np.int64]
 UNKNOWN = -(2**63)
@@ -42,6 +43,7 @@ class VideoIndex(NamedTuple):
     stream: int
     n_damaged: int  # packets that give no frame because of an error
     original_size: tuple[int, int] | None  # height and width before `prepare`
+    thumbnail: str  # of the first frame
     packets: Integers  # for each frame, the number of its packet
     frames: Integers  # for each packet, the number of its first frame, or -1
     nanoseconds: Integers  # for each frame, when a player shows it
@@ -65,14 +67,14 @@ class VideoIndex(NamedTuple):
     @classmethod
     def from_bytes(cls, data: bytes) -> "VideoIndex":
         offset = data.index(b"\n") + 1
-        (display, codec, kind, stream, n_damaged, size), counts = json.loads(data[:offset])
+        (display, codec, kind, stream, n_damaged, size, first), counts = json.loads(data[:offset])
         arrays = []
         for count in counts:
             arrays.append(np.frombuffer(data, np.int64, count, offset))
             offset += 8 * count
         arrays[-2:] = arrays[-2].reshape(-1, 3), arrays[-1].reshape(-1, 2)
         codec = codec and CodecSettings(*codec)
-        return cls(Display(*display), codec, kind, stream, n_damaged, size and tuple(size), *arrays)
+        return cls(Display(*display), codec, kind, stream, n_damaged, size and tuple(size), first, *arrays)
 
 
 def index_of(path: str) -> VideoIndex:
@@ -117,7 +119,7 @@ class _Survey:
     def facts(self) -> Integers:
         return np.frombuffer(self._facts, np.int64).reshape(-1, len(COLUMNS))
 
-    def index(self, display: Display, packets: Integers, times: Integers, checksums: Integers) -> VideoIndex:
+    def index(self, first: Decoded, packets: Integers, times: Integers, checksums: Integers) -> VideoIndex:
         decoder, facts = self.decoder, self.facts
         frames = np.full(len(facts), -1)
         frames[packets[::-1]] = np.arange(len(packets))[::-1]
@@ -128,12 +130,13 @@ class _Survey:
         places = self.finder.places(facts[:, POSITION], facts[:, SIZE])
         original_size, start = prepared_from(decoder)
         return VideoIndex(
-            display=display,
+            display=first.display,
             codec=self.finder.settings if len(places) else None,
             kind=decoder.kind if decoder.kind in SELF_DESCRIBING else None,
             stream=decoder.stream.index,
             n_damaged=decoder.n_damaged,
             original_size=original_size,
+            thumbnail=thumbnail(first),
             packets=packets,
             frames=frames,
             nanoseconds=times + start,
@@ -178,8 +181,8 @@ def _from_timestamps(path: str) -> VideoIndex | None:
         clock = Clock(decoder)
         origin = clock.origin(clock.convert(int(stamps[0])))
         times = np.array([nanoseconds(clock.convert(stamp) - origin) for stamp in stamps.tolist()], np.int64)
-        display = Display.of(decoder.stream, first[0])
-        return survey.index(display, packets, times, np.empty(0, np.int64))
+        picture = Decoded(first[0], Display.of(decoder.stream, first[0]), VideoReformatter())
+        return survey.index(picture, packets, times, np.empty(0, np.int64))
 
 
 def _from_decoding(path: str) -> VideoIndex:
@@ -188,8 +191,8 @@ def _from_decoding(path: str) -> VideoIndex:
         survey, number = _Survey(decoder), 0
         for time, frame in timed_frames(decoder, survey.packets()):
             if not rows:
-                display = Display.of(decoder.stream, frame)
+                first = Decoded(frame, Display.of(decoder.stream, frame), reformatter)
             number = number if frame.pts is None else frame.pts
-            rows.extend((number, time, Decoded(frame, display, reformatter).checksum()))
+            rows.extend((number, time, Decoded(frame, first.display, reformatter).checksum()))
         packets, times, checksums = np.frombuffer(rows, np.int64).reshape(-1, 3).T.copy()
-        return survey.index(display, packets, times, checksums)
+        return survey.index(first, packets, times, checksums)
