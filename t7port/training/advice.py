@@ -28,7 +28,7 @@ class Advice:
         if self.applies and self.waiting > max(LEAST_WAIT, self.stepping / 3):
             self.applies = False
             total = self.waiting + self.stepping
-            remedies = ["on frames from `t7port prepare`"] * self.large
+            remedies = ["after `t7port prepare --format video`"] * self.large
             remedies += [f"with --n_threads {self.more_workers}"] * bool(self.more_workers)
             say(
                 f"{self.waiting / total:.0%} of the time goes to waiting for clips to be decoded. "

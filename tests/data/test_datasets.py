@@ -158,7 +158,7 @@ def test_prepare_is_suggested_once_and_only_for_large_videos(videos, tmp_path, m
         write_video(tmp_path / "large/train" / label / "v.mp4", 8, size=(640, 360))
     for name, folder, times in (("small", videos, 0), ("big", tmp_path / "large", 1)):
         assert t7port("train", **tiny_run(folder, tmp_path / name, batch_size=1)) == 0
-        assert capsys.readouterr().out.count("up to 4.0 times as fast on frames from `t7port prepare`") == times
+        assert capsys.readouterr().out.count("up to 4.0 times as fast after `t7port prepare --format video`") == times
 
 
 @pytest.mark.parametrize("cores, times", [(1, 0), (6, 1)])
