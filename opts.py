@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from t7port.commands.arguments import Parser, add_flags
 from t7port.config.options import Options
 from t7port.config.settings import make_options, with_schedule
+from t7port.runtime import sagemaker
 
 
 def parse(arguments: Sequence[str] | None = None) -> Options:
     parser = Parser()
     add_flags(parser)
-    return with_schedule(make_options(**vars(parser.parse_args(arguments))))
+    return with_schedule(make_options(sagemaker.defaults(), **vars(parser.parse_args(arguments))))

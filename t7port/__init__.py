@@ -11,7 +11,7 @@ _HOMES = {
     "Logger": "torch7.logger",
     "T7portError": "errors",
     "TaskQueue": "tasks.task_queue",
-    "load_model": "models.formats.storage",
+    "load_model": "models.formats.reading",
     "load_t7": "torch7.t7_reader",
     "open_video": "video.opening",
     "read_log": "analysis.logs",
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from t7port.analysis.summary import summarize_runs as summarize_runs
     from t7port.data.clip_loader import ClipLoader as ClipLoader
     from t7port.errors import T7portError as T7portError
-    from t7port.models.formats.storage import load_model as load_model
+    from t7port.models.formats.reading import load_model as load_model
     from t7port.tasks.task_queue import TaskQueue as TaskQueue
     from t7port.tasks.worker import shared_array as shared_array
     from t7port.torch7.logger import Logger as Logger

@@ -1,14 +1,12 @@
 """The `t7port` command."""
 
-import os
-import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
 import t7port
 from t7port.commands.arguments import Parser
-from t7port.errors import Interrupted, T7portError
+from t7port.errors import exit_status
 from t7port.tasks.allocator import collect_less
 
 # Each is a module of t7port.commands with `configure(parser)` and `run(**arguments)`.
@@ -49,24 +47,3 @@ def run_command(name: str, arguments: Sequence[str], prog: str) -> int:
     values = vars(parser.parse_args(arguments))
     collect_less()
     return exit_status(lambda: command.run(**values))
-
-
-def exit_status(work: Callable[[], int | None]) -> int:
-    """Do `work`, turning what the user can mend into one line."""
-    try:
-        return work() or 0
-    except KeyboardInterrupt as stop:
-        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except T7portError as error:
-        message = str(error)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
-            raise
-        message = "out of memory; try a smaller --batch_size, with --accumulate to make up for it"
-    print(f"error: {message}", file=sys.stderr)
-    return 1

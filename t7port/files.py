@@ -80,8 +80,13 @@ def write_text(path: PathLike, text: str) -> None:
         file.write(text.encode("utf-8", "backslashreplace"))
 
 
+def json_bytes(value: Any, indent: int | None = 1) -> bytes:
+    return (json.dumps(value, indent=indent, ensure_ascii=False) + "\n").encode("utf-8", "backslashreplace")
+
+
 def write_json(path: PathLike, value: Any, indent: int | None = 1) -> None:
-    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
+    with replacing(path) as file:
+        file.write(json_bytes(value, indent))
 
 
 def remove(path: Path) -> None:
@@ -89,26 +94,6 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink()
-
-
-@contextmanager
-def locked_folder(folder: Path) -> Iterator[None]:
-    """Have a folder to oneself, cleared of half-written files. The system frees it however the process ends."""
-    from filelock import FileLock, Timeout  # here, to keep --help quick
-
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"{folder}: another process is using this folder") from None
-    try:
-        for pattern in (f".*{PARTIAL}", f"*/.*{PARTIAL}"):
-            for leftover in folder.glob(pattern):
-                remove(leftover)
-        yield
-    finally:
-        lock.release()
 
 
 def spreadsheet_text(text: str) -> str:

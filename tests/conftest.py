@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 
 import pytest
@@ -58,3 +59,9 @@ def without_dropout(tmp_path):
     network["modules"][-3].fields["p"] = 0
     t7port.save_t7(tmp_path / "start.t7", network)
     return tmp_path / "start.t7"
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    """A copy of the finished run, to change."""
+    return shutil.copytree(finished, tmp_path / "run")

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from t7port.cli import main
-from t7port.models.formats.storage import read_saved
+from t7port.models.formats.reading import read_model
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests/reference"
@@ -84,8 +84,8 @@ def logs_of(folder):
     return {name: (folder / name).read_bytes() for name in LOGS}
 
 
-def weights_of(path):
-    return torch.cat([tensor.flatten() for tensor in read_saved(path).network.state_dict().values()])
+def weights_of(path, model=None):
+    return torch.cat([tensor.flatten() for tensor in read_model(path, model).network.state_dict().values()])
 
 
 def snapshot(folder):
@@ -142,3 +142,19 @@ def write_kinetics(path, labels, videos):
     database = {key: {"subset": s, "annotations": {"label": label}} for key, (s, label) in videos.items()}
     path.write_text(json.dumps({"labels": labels, "database": database}))
     return path
+
+
+def own(name):
+    """The value of `--model` for a network of own_networks.py."""
+    return f"{ROOT / 'tests/own_networks.py'}:{name}"
+
+
+def own_run(videos, results, model, **flags):
+    return tiny_run(videos, results, **{"premodel_path": None, "model": model, "learning_rate": 0.01, **flags})
+
+
+def assert_same_run(a, b, epoch):
+    assert logs_of(a) == logs_of(b)
+    assert weights_of(a / f"model_{epoch}.t7").equal(weights_of(b / f"model_{epoch}.t7"))
+    assert read_json(a / "best.json") == read_json(b / "best.json")
+    assert weights_of(a / "model_best.pt").equal(weights_of(b / "model_best.pt"))

@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 
 from t7port.cli import main
-from t7port.models.formats.storage import load_model
+from t7port.models.formats.reading import load_model
 from t7port.models.layers import leaves
 from t7port.torch7.logger import Logger
 

@@ -63,7 +63,7 @@ def test_help_and_analysis_import_no_torch():
 
 
 def test_opts_parse_has_the_lua_defaults(monkeypatch):
-    from t7port.config.settings import read_record, to_record
+    from t7port.config.records import read_record, to_record
 
     monkeypatch.syspath_prepend(ROOT)
     ours, lua = to_record(import_module("opts").parse([])), read_record(REFERENCE / "runs/c3d/opts.json")

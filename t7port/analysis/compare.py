@@ -8,7 +8,8 @@ import pandas as pd
 
 from t7port.analysis.logs import COUNTERS
 from t7port.analysis.runs import Run, readable
-from t7port.config.settings import FLAGS, is_lua_record
+from t7port.config.records import is_lua_record
+from t7port.config.settings import FLAGS
 from t7port.errors import InputError
 
 COMPARED = ("train_batch", "train", "val")  # in the order in which an epoch writes them
@@ -57,7 +58,7 @@ def differing_options(a: dict[str, Any], b: dict[str, Any]) -> dict[str, tuple[A
         return {}
     a, b = _in_effect(a), _in_effect(b)
     pairs = {name: (a.get(name), b.get(name)) for name in {**a, **b}}
-    skipped = ("result_path", "scales", *(() if a.get("dataset") and b.get("dataset") else ("dataset",)))
+    skipped = ("result_path", "scales", "given", *(() if a.get("dataset") and b.get("dataset") else ("dataset",)))
     return {
         name: pair
         for name, pair in sorted(pairs.items())

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from t7port.analysis.logs import COUNTERS, read_log
-from t7port.config.settings import read_record
+from t7port.config.records import read_record
 from t7port.errors import InputError
 from t7port.files import PathLike, read_json_object
 

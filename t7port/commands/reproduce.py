@@ -9,10 +9,12 @@ from typing import Any
 
 from t7port.commands import compare
 from t7port.commands.arguments import add_flags, at_least
+from t7port.config.code import is_code
 from t7port.config.options import Options
-from t7port.config.settings import FLAGS, is_lua_record, make_options, read_record, with_schedule
+from t7port.config.records import is_lua_record, read_record, regimes_of
+from t7port.config.settings import CODE_FLAGS, FLAGS, make_options, with_schedule
 from t7port.console import say
-from t7port.errors import InputError
+from t7port.errors import InputError, naming
 from t7port.files import replacing, require_file
 
 PATHS = ("video_path", "annotation_path", "premodel_path")
@@ -29,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(source: str, result_path: str, tolerance: float, **overrides: Any) -> int:
     from t7port.analysis.compare import lua_flags
     from t7port.analysis.runs import read_run
-    from t7port.training import launch
+    from t7port.training.launch import launch
 
     at_least("tolerance", tolerance, 0)
     record = read_record(Path(source, "opts.json"))
@@ -37,6 +39,8 @@ def run(source: str, result_path: str, tolerance: float, **overrides: Any) -> in
         raise InputError(f"{source}: a run of t7port, not of the Lua; its own command repeats it")
     if os.path.realpath(source) == os.path.realpath(result_path):
         raise InputError(f"{result_path}: is the Lua's own folder; the new run needs another")
+    if any(is_code(record.get(name)) for name in CODE_FLAGS):
+        raise InputError(f"{source}/opts.json: names code to run, which the Lua's never does")
     flags = {name: value for name, value in record.items() if name in FLAGS and name != "lr_path"}
     flags.update(_paths(record, Path(source), overrides.get("root_path")), **lua_flags(record))
     del flags["n_threads"]  # here it changes only the speed
@@ -48,12 +52,16 @@ def run(source: str, result_path: str, tolerance: float, **overrides: Any) -> in
     else:
         flags.update(premodel_path="", bgr_premodel=False)
     options = make_options(**{**flags, **overrides, "result_path": os.path.abspath(result_path)})
-    options = with_schedule(options) if options.lr_path else replace(options, regimes=_regimes(record, source))
+    if options.lr_path:
+        options = with_schedule(options)
+    else:
+        with naming(Path(source, "opts.json")):
+            options = replace(options, regimes=regimes_of(record))
     for obstacle in obstacles(record):
         say(f"This cannot match exactly: {obstacle}.")
     if options.begin_epoch > 1:
         _copy_starting_model(Path(source), options)
-    launch.run(options)
+    launch(options)
     return compare.run(source, options.result_path, tolerance)
 
 
@@ -66,15 +74,6 @@ def obstacles(record: dict[str, Any]) -> list[str]:
         if record.get("model") == "c3d" and record.get("dropout_ratio") and not record.get("global_pooling"):
             found.append("its dropout masks came from cuRAND, which cannot be repeated")
     return found
-
-
-def _regimes(record: dict[str, Any], source: str) -> list[list[float]]:
-    try:
-        return [
-            [float(first), float(last), float(rate), float(decay)] for first, last, rate, decay in record["regimes"]
-        ]
-    except (TypeError, ValueError):
-        raise InputError(f"{source}/opts.json: 'regimes' is not a list of rows of four numbers") from None
 
 
 def _paths(record: dict[str, Any], source: Path, new_root: str | None) -> dict[str, str]:

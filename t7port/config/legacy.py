@@ -45,6 +45,11 @@ class Rules:
         """Whether a training clip of a short segment takes the frames around it, instead of looping."""
         return self.legacy
 
+    @property
+    def allows_tf32(self) -> bool:
+        """The Lua's float32 on a GPU had all its digits."""
+        return not self.legacy
+
     def n_classes(self, n_labels: int) -> int:
         return 200 if self.legacy else n_labels
 

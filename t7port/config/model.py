@@ -1,13 +1,14 @@
 """The flags that say which network a new run starts with."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from t7port.config.flag import DATA, MODEL, START, flag
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    model: str = flag("c3d", START, "the network", choices=("c3d", "resnet"))
+    model: str = flag("c3d", START, "the network: c3d, resnet, or your own as FILE.py:FUNCTION")
     resnet_depth: int = flag(18, START, "layers of the ResNet", choices=(10, 18, 34, 50, 101, 152))
     n_classes: int = flag(0, DATA, "outputs (default: the number of labels; 200 with --legacy)", least=0, most=10**6)
     shortcut_type: str = flag("A", MODEL, "ResNet shortcuts", choices=("A", "B", "C"))
@@ -21,7 +22,9 @@ class ModelOptions:
     inflation: str = flag(
         "still", MODEL, "whether the inflated ResNet starts on frames or their differences", choices=("still", "motion")
     )
+    # Not a flag: the user's module, function or function's name. It comes only from the user, never from a file.
+    own_model: Any = None
 
 
 # The flags that name an architecture. A loaded model replaces them with its own.
-ARCHITECTURE_FLAGS = ("model", "resnet_depth", "shortcut_type", "batch_norm", "global_pooling")
+ARCHITECTURE_FLAGS = ("model", "resnet_depth", "shortcut_type", "batch_norm", "global_pooling", "dropout_ratio")

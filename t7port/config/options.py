@@ -9,8 +9,7 @@ from t7port.config.model import ModelOptions
 from t7port.config.recipes import RECIPES
 from t7port.config.training import (
     CheckpointOptions,
-    HardwareOptions,
-    OptimiserOptions,
+    LearnerOptions,
     PhaseOptions,
     RegularisationOptions,
     ScheduleOptions,
@@ -21,10 +20,9 @@ from t7port.config.training import (
 @dataclass(frozen=True)
 class Options(
     WatchOptions,
-    HardwareOptions,
     PhaseOptions,
     RegularisationOptions,
-    OptimiserOptions,
+    LearnerOptions,
     ScheduleOptions,
     LoaderOptions,
     ModelOptions,

@@ -1,18 +1,21 @@
-"""From the flags a user gave to checked `Options`, and back to `opts.json`."""
+"""From the flags a user gave to checked `Options`."""
 
 import difflib
 import math
 import operator
 import os
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from t7port.config.clips import MODEL_INPUT_FLAGS
+from t7port.config.code import describe_code, is_code
+from t7port.config.model import ARCHITECTURE_FLAGS
 from t7port.config.options import Options
 from t7port.config.recipes import RECIPES
 from t7port.errors import InputError
-from t7port.files import MEGABYTE, PathLike, parse_json, read_text
 from t7port.torch7.regimes import read_regimes
 
 FLAGS: dict[str, Field[Any]] = {flag.name: flag for flag in fields(Options) if flag.metadata}
@@ -23,13 +26,12 @@ LIMITS = {
     "above": (operator.gt, "above"),
     "below": (operator.lt, "below"),
 }
-# Flags that describe a network. One that is loaded supplies those that the user left out.
-INHERITED = (
-    *("sample_size", "sample_duration", "frame_stride", "n_classes"),
-    *("model", "resnet_depth", "shortcut_type", "batch_norm", "global_pooling"),
-)
 MAX_SIDE = 4096
-DEBUG_STEPS = 3
+CODE_FLAGS = ("model", "transform")  # these may name code, so they are never taken from a file
+SWITCH_WORDS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "none", "0"), False),
+}
 
 
 def kind_of(name: str) -> type:
@@ -37,16 +39,28 @@ def kind_of(name: str) -> type:
     return float if default is None else type(default)
 
 
-def make_options(**flags: Any) -> Options:
-    """Options from flags, over those of a recipe, of SageMaker and the defaults. Paths become absolute."""
-    given = {name: _checked(name, value) for name, value in flags.items() if value is not None}
+def can_be_turned_off(name: str) -> bool:
+    """Switches, and the flags that add something which a recipe may ask for."""
+    default, rules = FLAGS[name].default, FLAGS[name].metadata
+    return default is False or "bare" in rules or "" in rules.get("choices", ()) or name == "pretrained_2d"
+
+
+def make_options(defaults: Mapping[str, Any] | None = None, /, **flags: Any) -> Options:
+    """Options from flags, over those of a recipe, over `defaults`. Paths become absolute."""
+    flags = {name: value for name, value in flags.items() if value is not None}
+    code = {name: flags[name] for name in CODE_FLAGS if is_code(flags.get(name))}
+    flags |= {name: describe_code(source) for name, source in code.items()}
+    given = {name: checked(name, value) for name, value in flags.items()}
     recipe = dict(RECIPES.get(given.get("recipe", ""), {}))
-    for ours, theirs in (("pretrained_2d", "premodel_path"), ("lr_schedule", "lr_path")):
-        if given.get(theirs):  # the user's own choice takes the place of the recipe's
-            recipe.pop(ours, None)
+    # The user's own choice of weights, schedule or precision takes the place of the recipe's.
+    if given.get("premodel_path") or "model" in code:
+        recipe.pop("pretrained_2d", None)
+    if given.get("lr_path"):
+        recipe.pop("lr_schedule", None)
     if given.get("precision") == "fp64":
         recipe.pop("amp", None)
-    values = {"result_path": Options.result_path, **_sagemaker_defaults(), **recipe, **given}
+    values = {"result_path": Options.result_path, **(defaults or {}), **recipe, **given}
+    values |= {f"own_{name}": source for name, source in code.items()}
     root = values.get("root_path", "")
     for name in ROOTED:
         if isinstance(values.get(name), list):
@@ -77,21 +91,28 @@ def with_schedule(options: Options) -> Options:
     return replace(options, lr_path=os.path.abspath(path), regimes=regimes)
 
 
-def inherit(options: Options, saved: dict[str, Any]) -> Options:
-    """Take the network's shape from the options stored with it. The number of outputs is its own affair."""
-    names = [name for name in INHERITED if name in saved and name not in (*options.given, "n_classes")]
-    return replace(options, **{name: _checked(name, saved[name]) for name in names})
+def with_values(options: Options, stored: Mapping[str, Any], names: Iterable[str]) -> Options:
+    """Take these flags from a file's record, or their defaults where it lacks them. The user's own still win."""
+    wanted = (name for name in names if name not in options.given)
+    return replace(options, **{name: checked(name, stored.get(name, FLAGS[name].default)) for name in wanted})
 
 
-def for_debugging(options: Options) -> Options:
-    return replace(
-        options,
-        result_path=os.path.join(options.result_path, "debug"),
-        max_steps_per_epoch=DEBUG_STEPS,
-        n_threads=0,
-        n_gpus=1,
-        gpu_ids="",
-    )
+def with_model_flags(options: Options, stored: Mapping[str, Any], fine_tuning: bool = False) -> Options:
+    """The options for a loaded model that remembers the flags `stored`.
+
+    It gets the clips that it was trained on, whatever a recipe says, and the record names its real architecture.
+    """
+    names = set(MODEL_INPUT_FLAGS)
+    if stored.get("crop") != "whole" and options.crop != "whole":
+        names.remove("crop")  # the Lua's two crops differ only in training
+    if fine_tuning:  # the new classifier may learn from other views than the old one did
+        names -= {name for name in ("spread_frames", "roi") if not stored.get(name)}
+        if stored.get("crop") != "whole":
+            names.discard("crop")
+    architecture = {name: checked(name, stored[name]) for name in ARCHITECTURE_FLAGS if name in stored}
+    if options.own_model is not None:
+        architecture.pop("model", None)
+    return replace(with_values(options, stored, names), **architecture)
 
 
 def number_list(name: str, text: str, kind: type) -> list[Any]:
@@ -104,54 +125,19 @@ def number_list(name: str, text: str, kind: type) -> list[Any]:
     return numbers
 
 
-def to_record(options: Options) -> dict[str, Any]:
-    """The content of `opts.json`."""
-    record = {name: getattr(options, name) for name in FLAGS}
-    if options.sample_size.isdigit():
-        record["sample_size"] = int(options.sample_size)
-    return {**record, "scales": options.scales, "regimes": options.regimes}
-
-
-def read_record(path: PathLike) -> dict[str, Any]:
-    """An `opts.json` of the port or of the Lua, in which a path that was not given is ''."""
-    # The Lua escapes apostrophes, which JSON forbids.
-    text = re.sub(r"\\(.)", lambda escape: "'" if escape[1] == "'" else escape[0], read_text(path, 16 * MEGABYTE))
-    record = parse_json(text, path)
-    if not isinstance(record, dict):
-        raise InputError(f"{path}: expected a JSON object of options")
-    if is_lua_record(record):
-        if str(record.get("premodel_path")).rstrip("/") == str(record.get("root_path")).rstrip("/"):
-            record["premodel_path"] = ""
-        if "File path of learning rate" in str(record.get("lr_path")):
-            record["lr_path"] = ""
-    record["regimes"] = record.get("regimes") or []
-    return record
-
-
-def is_lua_record(record: dict[str, Any]) -> bool:
-    return "precision" not in record
-
-
-def _sagemaker_defaults() -> dict[str, Any]:
-    flags = {
-        "SM_CHANNEL_TRAINING": "video_path",
-        "SM_MODEL_DIR": "result_path",
-        "SM_OUTPUT_DATA_DIR": "result_path",
-    }
-    defaults: dict[str, Any] = {flag: os.environ[name] for name, flag in flags.items() if os.environ.get(name)}
-    gpus = os.environ.get("SM_NUM_GPUS", "")
-    if gpus.isdigit():
-        defaults.update(n_gpus=max(int(gpus), 1), no_cuda=int(gpus) == 0)
-    return defaults
-
-
-def _checked(name: str, value: Any) -> Any:
+def checked(name: str, value: Any) -> Any:
     if name not in FLAGS:
         close = difflib.get_close_matches(name, FLAGS, 1)
         raise InputError(f"unknown option {name}" + (f"; did you mean {close[0]}?" if close else ""))
-    rules = FLAGS[name].metadata
-    if isinstance(value, bool) and "bare" in rules:
-        return rules["bare"] if value else FLAGS[name].default
+    default, rules = FLAGS[name].default, FLAGS[name].metadata
+    if value is None and default is None:
+        return None
+    if isinstance(value, str) and can_be_turned_off(name) and (default is False or not value.isdigit()):
+        value = SWITCH_WORDS.get(value.lower(), value)
+    if value is False and can_be_turned_off(name):
+        return default
+    if value is True and "bare" in rules:
+        return rules["bare"]
     if isinstance(value, list | tuple):
         if name == "annotation_path" and len(value) != 1:
             return [os.fspath(path) for path in value]
@@ -196,9 +182,11 @@ def _check_together(options: Options) -> None:
         and not options.test_video,
         "--premodel_path and --pretrained_2d both give the weights; keep one": options.premodel_path
         and options.pretrained_2d,
+        "--model and --pretrained_2d both give the network; keep one": options.own_model is not None
+        and options.pretrained_2d,
+        f"--transform must be FILE.py:FUNCTION, not {options.transform!r}": options.transform
+        and options.own_transform is None,
         "--continue_from and --begin_epoch both say where to start; keep one": options.continue_from
-        and options.begin_epoch > 1,
-        "--debug runs in a folder of its own, where --begin_epoch finds no model": options.debug
         and options.begin_epoch > 1,
         "--bgr_premodel needs --premodel_path": options.bgr_premodel
         and not options.premodel_path

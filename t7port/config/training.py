@@ -1,6 +1,7 @@
 """The flags that say how a network is trained, on what hardware, and what is kept and shown."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from t7port.config.flag import HARDWARE, MODEL, OPTIMISER, REGULARISATION, RUN, START, TEST, WATCH, flag
 
@@ -48,6 +49,16 @@ class RegularisationOptions:
     cutmix: float = flag(0.0, REGULARISATION, "CutMix, with areas from Beta(X, X)", least=0)
     label_smoothing: float = flag(0.0, REGULARISATION, "label smoothing, as in cross_entropy", least=0, below=1)
     class_weights: str = flag("", REGULARISATION, "'balanced', or a weight for each class: 1,2.5,1", bare="balanced")
+    color_jitter: float = flag(
+        0.0,
+        REGULARISATION,
+        "vary each clip's brightness, contrast and saturation by up to X",
+        least=0,
+        most=1,
+        bare=0.4,
+    )
+    transform: str = flag("", REGULARISATION, "FILE.py:FUNCTION of your own, applied to each training batch")
+    own_transform: Any = None  # not a flag: the function or its name, which never comes from a file
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,11 @@ class HardwareOptions:
         "", HARDWARE, "mixed precision, where it is native", choices=("", "auto", "bfloat16", "float16"), bare="auto"
     )
     compile: bool = flag(False, HARDWARE, "train through torch.compile", free=True)
+
+
+@dataclass(frozen=True)
+class LearnerOptions(HardwareOptions, OptimiserOptions):
+    """How a step is taken, and where."""
 
 
 @dataclass(frozen=True)

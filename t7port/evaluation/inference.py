@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from t7port.config.settings import inherit, make_options
+from t7port.config.settings import make_options, with_model_flags
 from t7port.console import notify, progress
 from t7port.data.annotations.folders import is_frame_folder, is_video, visible
 from t7port.data.annotations.labels import read_labels
 from t7port.data.stream import Clip, read_ahead
 from t7port.errors import InputError, VideoError
 from t7port.models import surgery
-from t7port.models.formats.storage import read_saved
+from t7port.models.formats.reading import read_model
 from t7port.runtime.hardware import Hardware
 from t7port.runtime.ranks import gpus_for
 
@@ -45,10 +45,11 @@ def find_videos(paths: list[str]) -> list[str]:
 
 class Inference:
     def __init__(self, model: str, flags: dict[str, Any], labels: str | None = None, features: bool = False) -> None:
-        saved = read_saved(model)
-        self.options = options = inherit(make_options(**flags, premodel_path=model), saved.options)
-        network = saved.ready_for(options, model, options.bgr_premodel)
-        outputs = surgery.classifier_of(network).out_features
+        options = make_options(**flags, premodel_path=model)
+        saved = read_model(model, options.own_model)
+        self.options = options = with_model_flags(options, saved.options)
+        saved = surgery.adapted(saved, options, options.bgr_premodel)
+        outputs = saved.n_classes
         names = read_labels(labels) if labels else saved.labels
         if labels and len(names) > outputs:
             raise InputError(f"{labels}: {len(names)} names for the {outputs} outputs of {model}")
@@ -56,8 +57,8 @@ class Inference:
             notify(f"{labels} names {len(names)} of the model's {outputs} outputs")
         self.labels = [*names, *(f"class {c}" for c in range(len(names), outputs))]
         gpus = gpus_for(options)
-        self.hardware = Hardware(torch.device("cuda", gpus[0]) if gpus else torch.device("cpu"), options)
-        self.network = self.hardware.for_inference(surgery.split_at_classifier(network)[0] if features else network)
+        self.hardware = Hardware(torch.device("cuda", gpus[0]) if gpus else torch.device("cpu"), options.amp)
+        self.network = self.hardware.feature_extractor(saved) if features else self.hardware.scorer(saved)
         self.failed: list[VideoError] = []
 
     def videos(self, paths: list[str]) -> Iterator[tuple[str, Iterator[Scored]]]:

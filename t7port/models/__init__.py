@@ -1,1 +1,1 @@
-"""Networks as trees of a few `torch.nn` modules, built, loaded, saved and made fast."""
+"""Networks: how they are built, changed, saved and made fast. Any `nn.Module` from clips to class scores will do."""

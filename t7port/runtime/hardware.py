@@ -2,6 +2,7 @@
 
 import resource
 import sys
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,10 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from t7port.config.options import Options
 from t7port.console import notify
 from t7port.files import MEGABYTE
-from t7port.models.fast import rewrites as speed
+from t7port.models.fast import rewrites
+from t7port.models.model import Model
+from t7port.models.surgery import Features, with_log_softmax
 from t7port.runtime.transfer import Uploader
 from t7port.tasks.allocator import keep_freed_memory
 
@@ -23,7 +25,7 @@ def native_half_types(device: torch.device) -> list[torch.dtype]:
         generation = torch.cuda.get_device_capability(device)[0]
         native = {torch.bfloat16: generation >= 8, torch.float16: generation >= 7}
     else:
-        has = torch.cpu.get_capabilities()
+        has = _cpu_features()
         native = {
             torch.bfloat16: any(has.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")),
             torch.float16: any(has.get(name) for name in ("avx512_fp16", "amx_fp16")),
@@ -31,9 +33,17 @@ def native_half_types(device: torch.device) -> list[torch.dtype]:
     return [dtype for dtype, present in native.items() if present]
 
 
+def _cpu_features() -> Mapping[str, Any]:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return torch.cpu.get_capabilities()
+    # Older releases of torch tell only through private functions.
+    private = {name: getattr(torch.cpu, f"_is_{name}_supported", bool) for name in ("avx512_bf16", "amx_fp16")}
+    return {name: is_supported() for name, is_supported in private.items()}
+
+
 class Hardware:
-    def __init__(self, device: torch.device, options: Options) -> None:
-        self.device, self.on_gpu, amp = device, device.type == "cuda", options.amp
+    def __init__(self, device: torch.device, amp: str = "", allow_tf32: bool = True) -> None:
+        self.device, self.on_gpu = device, device.type == "cuda"
         usable = [dtype for dtype in native_half_types(device) if amp == "auto" or str(dtype) == f"torch.{amp}"]
         self.half = usable[0] if usable else None
         if amp and self.half is None:
@@ -41,7 +51,7 @@ class Hardware:
             notify(f"--amp: this {'GPU' if self.on_gpu else 'CPU'} has no native {wanted}; staying in float32")
         if self.on_gpu:
             torch.backends.cudnn.benchmark = True
-            torch.backends.cudnn.allow_tf32 = not options.legacy  # the Lua's float32 had all its digits
+            torch.backends.cudnn.allow_tf32 = allow_tf32
             self._uploader = Uploader(device)
         else:
             keep_freed_memory()
@@ -56,8 +66,13 @@ class Hardware:
     def put(self, array: NDArray[Any]) -> Tensor:
         return self._uploader.put(array) if self.on_gpu else torch.from_numpy(array)
 
-    def for_inference(self, network: nn.Module) -> nn.Module:
-        return speed.for_inference(network.to(self.device))
+    def scorer(self, model: Model) -> nn.Module:
+        """A fast network on this device that gives the model's log-probabilities. Call it through `evaluate`."""
+        return rewrites.for_inference(model, with_log_softmax(model.network), self.device)
+
+    def feature_extractor(self, model: Model) -> nn.Module:
+        """Like `scorer`, for what the model's classifier gets."""
+        return rewrites.for_inference(model, Features(model), self.device)
 
     def evaluate(self, network: nn.Module, inputs: Tensor) -> Tensor:
         with torch.inference_mode(), self.autocast():

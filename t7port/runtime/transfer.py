@@ -46,7 +46,7 @@ def _unpin(pinned: dict[mmap.mmap, int | None], owner: int) -> None:
         torch.cuda.cudart().cudaHostUnregister(address)
 
 
-class Later:
+class AsyncNumbers:
     """Numbers on their way from the device. Reading them waits for them, and for nothing queued since."""
 
     def __init__(self, numbers: Tensor) -> None:

@@ -51,7 +51,7 @@ class Torch7RNG:
         return order
 
     def state(self) -> dict[str, Any]:
-        """Plain numbers, from which `from_state` makes a stream that continues this one."""
+        """Plain numbers, from which `from_state` makes a generator that continues this one."""
         core = self._generator.get_state(legacy=False)["state"]
         return {"key": core["key"].tolist(), "position": int(core["pos"]), "spare": list(self._spare_normal)}
 

@@ -114,14 +114,14 @@ class _Reader:
         return table
 
     def object(self, index: int, depth: int) -> Any:
-        name = self.string()
-        if re.fullmatch(r"V \d+", name):  # the oldest files have no version
-            name = self.string()
+        name, version = self.string(), 0
+        if re.fullmatch(r"V [0-9]{1,9}", name):  # the oldest files have no version
+            name, version = self.string(), int(name[2:])
         if name in TDS_CLASSES:
             return self.tds_container(name, index, depth)
         match = ARRAY_CLASS.fullmatch(name)
         if match is None:
-            record = self.seen[index] = Record(name, None)
+            record = self.seen[index] = Record(name, None, version)
             record.fields = self.value(depth + 1)
             return record
         dtype = values.ELEMENT_TYPES[match[1] or "Float"]

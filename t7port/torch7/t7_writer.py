@@ -68,13 +68,13 @@ class _Writer:
         self.pack("ii", kind, self.seen[id(value)][0])
         return fresh
 
-    def class_name(self, name: str) -> None:
-        self.counted(b"V 1")
+    def class_name(self, name: str, version: int = 1) -> None:
+        self.counted(b"V %d" % version)
         self.counted(name.encode("utf-8", "surrogateescape"))
 
     def object(self, value: Record | np.ndarray) -> None:
         if isinstance(value, Record):
-            self.class_name(value.class_name)
+            self.class_name(value.class_name, value.version)
             self.value(value.fields)
         elif isinstance(value, Storage):
             self.storage(value)

@@ -41,6 +41,7 @@ class Record:
 
     class_name: str
     fields: Any
+    version: int = 1  # of the class; Torch7 updates the fields of older ones as it reads them
 
     def __getitem__(self, name: Any) -> Any:
         return self.fields[name]

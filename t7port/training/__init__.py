@@ -1,1 +1,1 @@
-"""A run: the loop, validation, the test, schedules, checkpoints and ranks."""
+"""A run from its options to its results. Start reading at `run.py`, then `loop.py`."""

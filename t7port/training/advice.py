@@ -11,10 +11,11 @@ LEAST_WAIT = 1.0  # seconds
 
 
 class Advice:
-    def __init__(self, dataset: Dataset, n_workers: int, n_ranks: int) -> None:
+    def __init__(self, dataset: Dataset, n_workers: int) -> None:
         pixels = [video.scored.video.pixels for video in dataset.videos[TRAINING]]
         self.large = sum(pixels) >= LARGE_VIDEO * len(pixels)
-        cores = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) // n_ranks
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # the ranks on this machine share them
         self.more_workers = cores if cores >= 2 * n_workers else 0
         self.applies = self.large or self.more_workers > 0
         self.batches, self.waiting, self.stepping = 0, 0.0, 0.0

@@ -1,115 +1,105 @@
-"""A network with all that trains it: optimiser, loss scaling, weight average and ranks."""
+"""A network with all that trains it: the optimiser, loss scaling, accumulation, the moving average and the ranks."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from t7port.config.options import Options
-from t7port.models.fast import rewrites as speed
-from t7port.models.formats.checkpoint import SHARD, State
-from t7port.models.formats.tree import Tree, from_tree, to_tree
-from t7port.models.layers import BatchNorm, Dropout, leaves
+from t7port.config.training import LearnerOptions
+from t7port.errors import Diverged
+from t7port.evaluation.batches import RankBatch
+from t7port.models.fast import rewrites
+from t7port.models.formats.checkpoint import State, state_of
+from t7port.models.formats.run_folder import Position
+from t7port.models.layers import BATCH_NORMS, Dropout, LogSoftmax
+from t7port.models.model import Model, Weights, sharing_weights, weights_of, with_weights, without_weights
+from t7port.models.surgery import ends_in_log_softmax, layers_with_parameters
 from t7port.runtime.hardware import Hardware
 from t7port.runtime.ranks import Ranks
 from t7port.training.optimiser import Optimiser
-from t7port.training.sync_norm import synchronise
+from t7port.training.parallel import Parallel, laid_out_like, whole
 
 
-def n_trainable(options: Options, epoch: int) -> int:
+def n_trainable(options: LearnerOptions, epoch: int) -> int:
     """How many of the last modules with parameters learn in `epoch`; 0 for all."""
     if options.freeze_epochs:
         return (options.freeze_params or 1) if epoch <= options.freeze_epochs else 0
     return options.freeze_params
 
 
-def whole(tensor: Any) -> Tensor:
-    """A tensor, joined from the ranks if it is sharded."""
-    return tensor.detach().full_tensor() if hasattr(tensor, "full_tensor") else tensor.detach()
-
-
-def own_part(tensor: Any) -> Any:
-    return {SHARD: tensor.detach().to_local().clone()} if hasattr(tensor, "to_local") else tensor.detach()
-
-
-def _laid_out_like(model: Any, values: Tensor) -> Tensor:
-    if hasattr(model, "device_mesh"):
-        from torch.distributed.tensor import distribute_tensor
-
-        return distribute_tensor(values.to(model.dtype), model.device_mesh, model.placements, src_data_rank=None)
-    return torch.empty_like(model, requires_grad=False).copy_(values.detach())
-
-
-def _tensors(network: nn.Module) -> list[Tensor]:
-    return [*network.parameters(), *network.buffers()]
+def freeze_all_but_last(model: Model, count: int) -> None:
+    for name in layers_with_parameters(model)[:-count]:
+        for parameter in model.network.get_submodule(name).parameters(recurse=False):
+            parameter.requires_grad_(False)
 
 
 class Learner:
-    """Made from a checkpoint's state, for the epochs in which the same modules are frozen as in `epoch`."""
-
-    def __init__(self, state: State, options: Options, epoch: int, hardware: Hardware, ranks: Ranks) -> None:
+    def __init__(
+        self, model: Model, state: State, epoch: int, options: LearnerOptions, hardware: Hardware, ranks: Ranks
+    ) -> None:
+        """`state` is what a checkpoint holds beside the model; it is empty for a new run."""
         self.options, self.hardware, self.ranks = options, hardware, ranks
-        self.sharded = options.model_parallel and ranks.count > 1
-        self.network = from_tree(state["network"]).to(hardware.device).train()
-        self.n_trainable = n_trainable(options, epoch)
-        for layer in self._layers()[: -self.n_trainable]:
-            layer.requires_grad_(False)
-        for layer in leaves(self.network):
-            layer.train(not (options.freeze_bn and isinstance(layer, BatchNorm)))
-        self.dropouts = [layer for layer in leaves(self.network) if isinstance(layer, Dropout) and layer.p]
-        if not self.sharded:  # FSDP cuts contiguous parameters only
-            speed.lay_out(self.network)
-        if options.sync_bn and ranks.count > 1:
-            synchronise(self.network)
-        speed.for_training(self.network, options.compile)
-        self._parallel = self._spread()
-        self.forward: Any = torch.compile(self._parallel) if options.compile else self._parallel
-        self.optimiser = self._optimiser(state.get("optimiser", {}))
+        self._description = replace(model, network=without_weights(model.network), path=None)
+        self._n_trainable = n_trainable(options, epoch)
+        model = replace(model, network=sharing_weights(model.network).to(hardware.device))
+        if self._n_trainable:
+            freeze_all_but_last(model, self._n_trainable)
+
+        sharded = options.model_parallel and ranks.count > 1
+        self.network = rewrites.for_training(model, options.compile, sharded).train()
+        self._norms = [layer for layer in self.network.modules() if isinstance(layer, BATCH_NORMS)]
+        if options.freeze_bn:
+            for norm in self._norms:
+                norm.eval()
+        dropouts = [layer for layer in self.network.modules() if isinstance(layer, Dropout) and layer.p]
+        self.torch7_dropouts = [] if hardware.on_gpu else dropouts  # on a GPU the Lua's masks came from cuRAND
+        self._log_softmax = nn.Identity() if ends_in_log_softmax(model.network) else LogSoftmax()
+        self._parallel = Parallel(self.network, model, ranks, options)
+
+        fused = next(self.network.parameters()).dtype == torch.float32 and not sharded
+        self.optimiser = Optimiser(dict(self.network.named_parameters()), state.get("optimiser", {}), options, fused)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.half == torch.float16)
         if state.get("scaler") and self.scaler.is_enabled():
             self.scaler.load_state_dict(state["scaler"])
-        self.average: list[Tensor] = []
-        if options.ema and "network_ema" in state:
-            saved = _tensors(from_tree(state["network_ema"]))
-            self.average = [_laid_out_like(*pair) for pair in zip(_tensors(self.network), saved, strict=True)]
+        self._ema: Weights = {}
+        if options.ema and "ema_state_dict" in state:
+            own = weights_of(self.network)
+            self._ema = {name: laid_out_like(own[name], saved) for name, saved in state["ema_state_dict"].items()}
+        self._clips_since_update = 0
 
-    def _layers(self) -> list[nn.Module]:
-        return [layer for layer in leaves(self.network) if any(True for _ in layer.parameters())]
-
-    def _spread(self) -> Any:
-        if self.sharded:
-            from torch.distributed.device_mesh import init_device_mesh
-            from torch.distributed.fsdp import fully_shard
-
-            mesh = init_device_mesh(self.hardware.device.type, (self.ranks.count,))
-            stages = [part for part in self.network if isinstance(part, nn.Sequential) and list(part.parameters())]
-            for part in (*stages, self.network):
-                fully_shard(part, mesh=mesh, reshard_after_forward=True)
-        elif self.ranks.count > 1:
-            # The first rank's running statistics are the ones that count; they are sent before validation.
-            return nn.parallel.DistributedDataParallel(self.network, forward_sync_buffers=False)
-        return self.network
-
-    def _optimiser(self, saved: State) -> Optimiser:
-        parameters = list(self.network.parameters())
-        stored = saved["slots"] if saved.get("kind") == self.options.optimizer else [{}] * len(parameters)
-        slots = [
-            {name: value.clone() if name == "step" else _laid_out_like(p, value) for name, value in slot.items()}
-            for p, slot in zip(parameters, stored, strict=True)
-        ]
-        return Optimiser(parameters, slots, self.options, fused=self.options.precision == "fp32" and not self.sharded)
+    def for_epoch(self, epoch: int) -> "Learner":
+        """DDP and FSDP are bound to the parameters that learn, so unfreezing starts again as a resume would."""
+        if n_trainable(self.options, epoch) == self._n_trainable:
+            return self
+        return Learner(self.models(epoch)[0], self.state(epoch), epoch, self.options, self.hardware, self.ranks)
 
     @contextmanager
-    def gathering_gradients(self, updates: bool) -> Iterator[None]:
-        """Around a forward and backward pass. Ranks exchange gradients only if an update follows."""
-        wait = not updates and isinstance(self._parallel, nn.parallel.DistributedDataParallel)
-        with self._parallel.no_sync() if wait else nullcontext():
+    def accumulating(self, batch: RankBatch, index: int, n_batches: int) -> Iterator[None]:
+        """Around the step of an epoch's batch `index`. An update follows every `--accumulate` batches, and the last."""
+        place = index % self.options.accumulate
+        self._group_size = min(self.options.accumulate, n_batches - (index - place))
+        self._ends_group = place == self._group_size - 1
+        self._clips_since_update += len(batch.kept)
+        with self._parallel.exchanging_gradients(self._ends_group):
             yield
 
-    def update(self, learning_rate: float, weight_decay: float) -> Tensor:
-        """Apply and clear the gradients. Returns their norm before any clipping."""
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Log-probabilities."""
+        with self.hardware.autocast():
+            return self._log_softmax(self._parallel.forward(inputs))
+
+    def backward(self, loss: Tensor) -> None:
+        """`loss` is this rank's share of the batch's. The ranks' gradients are averaged, where the sum is wanted."""
+        self.scaler.scale(loss * (self.ranks.count / self._group_size)).backward()
+
+    def step(self, learning_rate: float, weight_decay: float) -> Tensor | None:
+        """Apply and clear the gradients, if it is time to. Returns their norm before any clipping."""
+        if not self._ends_group or self._clips_since_update == 0:
+            return None
+        self._clips_since_update = 0
         optimiser: Any = self.optimiser
         self.scaler.unscale_(optimiser)
         parameters = [parameter for parameter in self.network.parameters() if parameter.grad is not None]
@@ -120,35 +110,48 @@ class Learner:
         self.scaler.update()
         self.network.zero_grad()
         if self.options.ema:
-            self._update_average()
+            self._update_ema()
         return whole(norm)
 
     @torch.no_grad()
-    def _update_average(self) -> None:
-        if not self.average:
-            self.average = [tensor.detach().clone() for tensor in _tensors(self.network)]
-        for mean, tensor in zip(self.average, _tensors(self.network)):
-            mean.lerp_(tensor, 1 - self.options.ema)
+    def _update_ema(self) -> None:
+        # The values are those of torch's AveragedModel, which cannot be used: it deep-copies the network, and
+        # FSDP refuses that.
+        for name, tensor in weights_of(self.network).items():
+            if name in self._ema and tensor.is_floating_point():
+                self._ema[name].lerp_(tensor, 1 - self.options.ema)
+            else:
+                self._ema[name] = tensor.detach().clone()
 
-    def trees(self, value_of: Callable[[Tensor], Any] = whole) -> dict[str, Tree]:
-        """The network under '', and its average under '_ema'."""
-        trees = {"": to_tree(self.network, value_of)}
-        if self.average:
-            means = {id(tensor): mean for tensor, mean in zip(_tensors(self.network), self.average)}
-            trees["_ema"] = to_tree(self.network, lambda tensor: value_of(means[id(tensor)]))
-        return trees
+    def broadcast_statistics(self) -> None:
+        """Batch norm runs on each rank's own clips. The first rank's statistics are the ones that count."""
+        buffers = dict(self.network.named_buffers())
+        self.ranks.broadcast([*buffers.values(), *(mean for name, mean in self._ema.items() if name in buffers)])
 
-    def agree_on_statistics(self) -> None:
-        buffers = list(self.network.buffers())
-        self.ranks.copy_from_first(buffers + self.average[len(self.average) - len(buffers) :])
+    def require_finite(self, position: Position) -> None:
+        tensors = [*self.network.parameters(), *(buffer for norm in self._norms for buffer in norm.buffers())]
+        sums = torch.stack([whole(tensor.detach().sum()).double() for tensor in tensors])
+        if not all(self.ranks.all_gather(bool(sums.isfinite().all()))):
+            raise Diverged(f"the weights are not finite after {position}")
 
-    def state(self, value_of: Callable[[Tensor], Any] = whole) -> State:
-        slots = [{name: value_of(value) for name, value in slot.items()} for slot in self.optimiser.slots]
-        return {
-            **{f"network{variant}": tree for variant, tree in self.trees(value_of).items()},
-            "optimiser": {"kind": self.options.optimizer, "slots": slots},
-            "scaler": self.scaler.state_dict(),
-        }
+    def models(self, epoch: int) -> list[Model]:
+        """The model, then its moving average if there is one. They may share tensors with the learner."""
 
-    def is_finite(self) -> bool:
-        return all(bool(whole(tensor.detach().sum()).isfinite()) for tensor in _tensors(self.network))
+        def model(weights: Weights, is_ema: bool) -> Model:
+            network = with_weights(self._description.network, {name: whole(t) for name, t in weights.items()})
+            return replace(
+                self._description, network=network.to(self.hardware.device).eval(), epoch=epoch, is_ema=is_ema
+            )
+
+        models = [model(weights_of(self.network), is_ema=False)]
+        if self._ema:
+            models.append(model(self._ema, is_ema=True))
+        return models
+
+    def state(self, epoch: int) -> State:
+        """For a checkpoint. Every rank must call this, since sharded tensors are joined."""
+        plain, *averaged = self.models(epoch)
+        state = state_of(plain) | {"optimiser": self.optimiser.state(), "scaler": self.scaler.state_dict()}
+        if averaged:
+            state["ema_state_dict"] = state_of(averaged[0])["state_dict"]
+        return state

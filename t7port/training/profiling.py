@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
 from t7port.console import say
-from t7port.training.context import Context
 
 
 class Profile:
-    def __init__(self, context: Context) -> None:
-        self.steps_left = context.options.prof if context.ranks.first else 0
-        self.path = context.folder.path / "trace.json"
+    def __init__(self, steps: int, path: Path) -> None:
+        self.steps_left, self.path = steps, path
         self.profiler: torch.profiler.profile | None = None
 
     @contextmanager

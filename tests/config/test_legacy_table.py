@@ -8,9 +8,9 @@ from helpers import frame_numbers, read_json, tiny_run, write_frames, write_kine
 from torch import nn
 
 import t7port
-from t7port.models.formats.storage import write_t7
-from t7port.models.formats.tree import to_tree
+from t7port.models.formats.t7 import write_t7
 from t7port.models.layers import Conv, Flatten, Linear, LogSoftmax
+from t7port.models.surgery import torch7_model
 
 both = pytest.mark.parametrize("legacy", [True, False])
 
@@ -30,7 +30,7 @@ def constant_run(root, data, legacy, **flags):
     for parameter in network.parameters():
         nn.init.zeros_(parameter)
     network[3].bias.data = torch.tensor([0.8, 0.2]).log()
-    write_t7(root / "out/model_1.t7", to_tree(network), torch.float64)
+    write_t7(root / "out/model_1.t7", torch7_model(network.double()))
     settings = {"begin_epoch": 2, "n_epochs": 2, "learning_rate": 0, "sample_size": 4, "sample_duration": 4}
     return t7port.read_run(
         t7port.train(**data, **settings, result_path=root / "out", n_threads=0, legacy=legacy, **flags)

@@ -57,7 +57,7 @@ def test_clip_and_video_accuracy_by_hand(videos, finished):
     outputs, stored = model(inputs), read_json(finished / "val_accuracy.json")
     assert stored["clip_top1"] == (outputs.argmax(1) == targets).double().mean()
     assert stored["video_top1"] == (outputs.view(4, 3, 4).mean(1).argmax(1) == targets[::3]).double().mean()
-    assert (stored["video_top5"], stored["videos_scored"], stored["videos_missing"]) == (1, 4, 0)
+    assert (stored["videos_scored"], stored["videos_missing"]) == (4, 0) and "video_top5" not in stored
 
 
 def test_per_clip_csv_keeps_text_as_text_and_decodes_once(tmp_path, capsys, monkeypatch):

@@ -1,3 +1,4 @@
+import json
 import pickle
 import zipfile
 
@@ -12,13 +13,11 @@ from torch.nn import functional
 
 from t7port import load_model, load_t7, save_t7
 from t7port.errors import InputError
-from t7port.models.c3d import c3d
-from t7port.models.formats.storage import write_t7
-from t7port.models.formats.tree import to_tree
-from t7port.models.inflate import IMAGENET_DEVIATION, IMAGENET_MEAN, inflate, read_2d
+from t7port.models.architectures.inflate import inflate, read_2d
+from t7port.models.architectures.lua import c3d, resnet
+from t7port.models.formats.t7 import write_t7
 from t7port.models.layers import Conv, LogSoftmax, leaves, output_shape
-from t7port.models.resnet import resnet
-from t7port.models.surgery import split_at_classifier
+from t7port.models.surgery import Features, torch7_model
 from t7port.torch7.values import Record
 from t7port.video.crops import MEAN
 
@@ -76,9 +75,9 @@ def test_a_network_that_multiplies_by_sharing_is_refused(tmp_path):
 
 
 def test_a_written_t7_has_every_field_of_a_real_one(tmp_path):
-    write_t7(tmp_path / "ours.t7", to_tree(load_model(TINY, torch.float64)), torch.float64)
+    write_t7(tmp_path / "ours.t7", torch7_model(load_model(TINY, torch.float64)))
     for ours, real in zip(modules_of(load_t7(tmp_path / "ours.t7")), modules_of(load_t7(TINY)), strict=True):
-        assert ours.class_name == real.class_name
+        assert (ours.class_name, ours.version) == (real.class_name, real.version)
         for name, value in real.fields.items():
             if name in ("itime", "iheight", "iwidth", "outputSize", "modules"):  # left by a forward pass
                 continue
@@ -122,8 +121,11 @@ def test_convert_from_a_gpu_t7(suffix, tmp_path):
         )
     elif suffix == ".safetensors":
         assert load_file(target).keys() == load_model(source).state_dict().keys()
+        assert_recorded(load_model(target), source.name)
     else:
         assert_recorded(torch.export.load(target).module() if suffix == ".pt2" else load_model(target), source.name)
+    (plain := tmp_path / "plain").touch()
+    assert target.stat().st_mode == plain.stat().st_mode
     assert b"torch.Cuda" not in target.read_bytes()
     assert t7port("convert", source, target, **TINY_CLIPS) == 1
 
@@ -152,7 +154,12 @@ def test_a_checkpoint_never_runs_code(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-def test_an_inflated_resnet_is_the_2d_one_on_a_still_clip(tmp_path, videos):
+@pytest.mark.parametrize("config", [{}, {"pretrained_cfg": {"mean": [0.5, 0.5, 0.5], "std": [0.5, 0.4, 0.3]}}])
+def test_an_inflated_resnet_is_the_2d_one_on_a_still_clip(tmp_path, videos, config):
+    stated = config.get("pretrained_cfg", {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]})
+    its_mean, its_std = (torch.tensor(stated[name], dtype=torch.float64) * 255 for name in ("mean", "std"))
+    if config:
+        (tmp_path / "config.json").write_text(json.dumps(config))
     torch.manual_seed(0)
     weights = {}
 
@@ -165,8 +172,8 @@ def test_an_inflated_resnet_is_the_2d_one_on_a_still_clip(tmp_path, videos):
 
     # A border of the port's mean colour, because the two networks pad with different means.
     image = torch.rand(1, 3, 64, 64) * 255
-    mean, ours = (m.float().view(3, 1, 1) for m in (IMAGENET_MEAN, torch.from_numpy(MEAN)))
-    padded = (functional.pad(image - ours, (4,) * 4) + ours - mean) / IMAGENET_DEVIATION.float().view(3, 1, 1)
+    mean, ours = (m.float().view(3, 1, 1) for m in (its_mean, torch.from_numpy(MEAN)))
+    padded = (functional.pad(image - ours, (4,) * 4) + ours - mean) / its_std.float().view(3, 1, 1)
     x = functional.max_pool2d(layer(padded, "conv1", "bn1", 64, 7, 2)[..., 2:-2, 2:-2].relu(), 3, 2, 1)
     for stage, width in enumerate((64, 128, 256, 512), 1):
         at, stride = f"layer{stage}.0.", 1 + (stage > 1)
@@ -175,13 +182,14 @@ def test_an_inflated_resnet_is_the_2d_one_on_a_still_clip(tmp_path, videos):
     save_file(weights, tmp_path / "2d.safetensors")
 
     network = resnet(10, "B", 2, (6, 64, 64))
-    inflate(network, read_2d(str(tmp_path / "2d.safetensors")), "2d", torch.from_numpy(MEAN))
-    features = split_at_classifier(network.eval())[0]((image - ours)[:, :, None].expand(-1, -1, 6, -1, -1))
+    source = read_2d(str(tmp_path / "2d.safetensors"))
+    inflate(network, source, torch.from_numpy(MEAN))
+    features = Features(torch7_model(network.eval()))((image - ours)[:, :, None].expand(-1, -1, 6, -1, -1))
     torch.testing.assert_close(features, x.mean((2, 3)), atol=1e-4, rtol=1e-4)
 
     # With motion, the stem gives the 2D convolution of the difference between frames.
-    inflate(network, weights, "2d", torch.from_numpy(MEAN), motion=True)
-    clip, gain = torch.rand(1, 3, 3, 16, 16), IMAGENET_DEVIATION.mean() / IMAGENET_DEVIATION
+    inflate(network, source, torch.from_numpy(MEAN), motion=True)
+    clip, gain = torch.rand(1, 3, 3, 16, 16), its_std.mean() / its_std
     change = (clip[:, :, 1] - clip[:, :, 0]) * gain.float().view(3, 1, 1)
     torch.testing.assert_close(
         network[0](clip)[:, :, 0], functional.conv2d(change, weights["conv1.weight"], None, 2, 3)
@@ -191,3 +199,7 @@ def test_an_inflated_resnet_is_the_2d_one_on_a_still_clip(tmp_path, videos):
     assert t7port("train", video_path=videos, result_path=tmp_path / "out", **flags) == 0
     stored = read_json(tmp_path / "out/opts.json")
     assert (stored["resnet_depth"], stored["shortcut_type"], stored["optimizer"]) == (10, "B", "adamw")
+
+    for foreign in ("layer1.0.se.fc1.weight", "layer1.0.conv1.bias"):
+        with pytest.raises(InputError, match=f"not a plain ResNet; it has {foreign}"):
+            inflate(network, source._replace(weights={**weights, foreign: torch.ones(1)}), torch.from_numpy(MEAN))

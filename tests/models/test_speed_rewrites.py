@@ -1,5 +1,9 @@
 """Every rewrite against the plain form, in float64 so that only a mistake could show."""
 
+import copy
+import shutil
+
+import own_networks
 import pytest
 import torch
 from helpers import TINY
@@ -7,20 +11,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from t7port import load_model
-from t7port.models.fast import lanes, stacked, temporal
-from t7port.models.fast import rewrites as speed
-from t7port.models.formats.tree import copy_of
-from t7port.models.initial import draw_weights
+from t7port import load_model, read_run, train
+from t7port.models.architectures.lua import resnet
+from t7port.models.fast import lanes, rewrites, stacked, temporal
+from t7port.models.initialisation import draw_weights
 from t7port.models.layers import BatchNorm, Conv
-from t7port.models.resnet import resnet
+from t7port.models.model import CUSTOM, Model
+from t7port.models.surgery import torch7_model
 from t7port.torch7.random import Torch7RNG
 
 
 def assert_trains_alike(plain, x, tolerance=1e-9):
-    fast = copy_of(plain).train()
+    fast = copy.deepcopy(plain).train()
     fast.to(memory_format=torch.channels_last_3d)
-    speed.rewrite(fast)
+    rewrites.rewrite(fast)
     results, inputs = [], [] if x.is_cuda else [x.requires_grad_()]  # a GPU's stem gives none for its input
     for network in (plain.train(), fast):
         output = network(x)
@@ -74,7 +78,68 @@ def test_inference(monkeypatch):
     monkeypatch.setattr(lanes, "PIECE_VALUES", 2 * 3 * 8 * 20 * 24)
     torch.manual_seed(0)
     plain, x = load_model(TINY), torch.randn(5, 3, 8, 20, 24) * 60
-    expected, fast = plain(x), speed.for_inference(plain)
+    expected, fast = plain(x), rewrites.for_inference(torch7_model(plain), plain, torch.device("cpu"))
     assert sum(isinstance(layer, BatchNorm) for layer in fast.modules()) == 1  # the one after a linear layer
     torch.testing.assert_close(fast(x), expected, atol=1e-4, rtol=1e-4)
     assert plain(x).equal(expected)
+
+
+def as_own_model(network):
+    return Model(network, {"kind": CUSTOM}, 4, options={"sample_size": "20x24", "sample_duration": 8})
+
+
+@pytest.mark.parametrize(
+    "settings, rewritten",
+    [
+        ({"padding": 1}, True),
+        ({"padding": 1, "groups": 3}, False),
+        ({"padding": 2, "dilation": 2}, False),
+        ({"padding": 1, "padding_mode": "circular"}, False),
+        ({"padding": "same"}, False),
+    ],
+    ids=str,
+)
+def test_torch_s_own_layers_are_rewritten_only_where_fully_supported(settings, rewritten):
+    torch.manual_seed(0)
+    for pool in (nn.MaxPool3d(2), nn.MaxPool3d(2, dilation=2)):
+        plain = nn.Sequential(nn.Conv3d(3, 3, 3, **settings), nn.BatchNorm3d(3), nn.ReLU(), pool).double()
+        assert_trains_alike(plain, torch.randn(2, 3, 8, 5, 6).double())
+    rewrites.rewrite(plain)
+    assert isinstance(plain[0], rewrites.FastConv) == rewritten
+
+
+def test_a_forward_that_needs_contiguous_tensors_still_gets_fast_convolutions():
+    model, device = as_own_model(own_networks.Grouped(4).eval()), torch.device("cpu")
+    clips = model.example_clips(5)
+    for fast in (rewrites.for_training(model).eval(), rewrites.for_inference(model, model.network, device)):
+        assert any(isinstance(layer, rewrites.FastConv) for layer in fast.modules())
+        torch.testing.assert_close(fast(clips), model.network(clips), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "private", ["torch.mkldnn_convolution", "torch.batch_norm_update_stats", "torch.ops.aten.convolution_backward"]
+)
+def test_where_a_private_operator_fails_the_plain_way_is_taken(private, monkeypatch, request):
+    def gone(*arguments):
+        raise AttributeError(private)
+
+    owner, _, name = private.rpartition(".")
+    monkeypatch.setattr(torch.ops.aten if "aten" in owner else torch, name, gone)
+    rewrites._works.cache_clear()
+    request.addfinalizer(rewrites._works.cache_clear)
+    plain, x = load_model(TINY), torch.randn(4, 3, 8, 20, 24) * 60
+    fast = rewrites.for_inference(torch7_model(plain), plain, torch.device("cpu"))
+    torch.testing.assert_close(fast(x), plain(x), atol=1e-4, rtol=1e-4)
+    assert_trains_alike(plain[:5].double(), x.double())
+
+
+def test_the_default_c3d_trains_in_float32_as_in_float64(videos, tmp_path):
+    flags = {"sample_size": 16, "sample_duration": 4, "batch_size": 4, "max_steps_per_epoch": 2, "n_threads": 0}
+    losses = []
+    for precision in ("fp32", "fp64"):
+        run = read_run(
+            train(video_path=videos, result_path=tmp_path / precision, n_epochs=1, precision=precision, **flags)
+        )
+        losses.append([*run.train_batch["loss"], *run.val["loss"]])
+        shutil.rmtree(run.path)  # over a gigabyte
+    assert losses[0] == pytest.approx(losses[1], rel=2e-4) and len(losses[0]) == 3

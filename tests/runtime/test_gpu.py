@@ -24,8 +24,8 @@ from replay import replay
 from test_speed_rewrites import assert_trains_alike
 
 from t7port import TaskQueue, read_run, train
-from t7port.models.initial import draw_weights
-from t7port.models.resnet import resnet
+from t7port.models.architectures.lua import resnet
+from t7port.models.initialisation import draw_weights
 from t7port.runtime.transfer import Uploader
 from t7port.tasks.worker import shared_array
 from t7port.torch7.random import Torch7RNG

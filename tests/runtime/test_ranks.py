@@ -1,5 +1,6 @@
 import json
 import os
+from functools import partial
 
 import psutil
 import pytest
@@ -13,14 +14,13 @@ from helpers import (
     read_json,
     read_until,
     start,
-    t7port,
     tiny_run,
     weights_of,
 )
 
 from t7port import read_log, train
 from t7port.config.settings import make_options
-from t7port.runtime import ranks as distributed
+from t7port.runtime import ranks
 from t7port.training import launch
 
 # Shares are uneven in training, and the last validation batch leaves a rank with nothing.
@@ -49,22 +49,19 @@ def test_two_torchrun_nodes_and_only_the_first_writes(videos, alone, tmp_path):
     assert not (tmp_path / "1").exists()
 
 
-def test_model_parallel_resumes_from_one_process_and_its_shards_join(videos, alone, tmp_path):
+def test_model_parallel_and_one_process_resume_each_other(videos, alone, tmp_path):
     flags = tiny_run(videos, tmp_path, **FLAGS, model_parallel=True)
     train(**{**flags, "n_epochs": 1, "test_video": None})
     finish(node(flags, free_port(), "--nproc_per_node=2"))
     assert_like(tmp_path, alone)
-    shards = tmp_path / "checkpoints/epoch_0003.pt"
-    assert sorted(path.name for path in shards.iterdir()) == ["shard_0.pt", "shard_1.pt"]
-    assert t7port("convert", shards, tmp_path / "joined.pt") == 0
-    assert weights_of(tmp_path / "joined.pt").equal(weights_of(tmp_path / "model_3.t7"))
-    train(**flags, begin_epoch=3)  # one process, from the shards of epoch 2
+    assert weights_of(tmp_path / "checkpoints/epoch_0003.pt").equal(weights_of(tmp_path / "model_3.t7"))
+    train(**flags, begin_epoch=3)  # one process, from what the ranks saved after epoch 2
     assert_like(tmp_path, alone)
 
 
 def test_ranks_that_start_by_themselves_and_one_with_no_clips(videos, tmp_path):
     options = make_options(**tiny_run(videos, tmp_path, batch_size=1, n_epochs=1, n_threads=1))
-    distributed.start(distributed.Team(2), launch.run, options)
+    ranks.start_team(ranks.Team(2), partial(launch._as_rank, options))
     single = train(**tiny_run(videos, tmp_path / "single", batch_size=1, n_epochs=1))
     assert read_log(tmp_path / "train_batch.log")["loss"].tolist() == pytest.approx(
         read_log(single / "train_batch.log")["loss"].tolist(), rel=1e-3
@@ -108,5 +105,5 @@ def test_sagemaker_hosts_a_dying_rank_and_the_rerun(videos, alone, tmp_path, mon
 )
 def test_choice_of_gpus(monkeypatch, flags, present, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: present)
-    assert distributed.gpus_for(make_options(**flags)) == expected
-    assert distributed.team_to_start(make_options(**flags)) == (distributed.Team(2) if len(expected) == 2 else None)
+    assert ranks.gpus_for(make_options(**flags)) == expected
+    assert ranks.team_to_start(make_options(**flags)) == (ranks.Team(2) if len(expected) == 2 else None)

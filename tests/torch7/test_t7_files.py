@@ -1,3 +1,4 @@
+import re
 import struct
 
 import numpy as np
@@ -128,3 +129,12 @@ def test_ascii_with_windows_line_ends(path):
 def test_refusals(path, data, cause):
     with pytest.raises(T7Error, match=f"value.t7: .*{cause}"):
         loaded(path, data)
+
+
+def test_class_versions_are_kept(path):
+    save_t7(path, load_t7(REFERENCE / "models/tiny_double.t7"))
+    ours, real = (
+        re.findall(rb"V \d.{4}nn\.\w+", file.read_bytes(), re.DOTALL)
+        for file in (path, REFERENCE / "models/tiny_double.t7")
+    )
+    assert ours == real and sum(name.startswith(b"V 2") for name in ours) == 3

@@ -13,7 +13,7 @@ from t7port.torch7.random import Torch7RNG
 from t7port.video.opening import open_video
 
 
-@pytest.mark.parametrize("name", ["activitynet", "finetune", "resnet50_weight_init", "resume"])
+@pytest.mark.parametrize("name", ["activitynet", "finetune", "resnet18_random_crop", "resnet50_weight_init", "resume"])
 def test_quicker_runs_match_byte_for_byte(name, tmp_path):
     assert max(replay(REFERENCE, name, tmp_path)) <= 1e-9
 

@@ -12,7 +12,7 @@ from helpers import (
     ROOT,
     TINY,
     all_end,
-    logs_of,
+    assert_same_run,
     read_json,
     read_until,
     snapshot,
@@ -23,25 +23,13 @@ from helpers import (
 )
 
 from t7port import read_log, read_run, train
-from t7port.files import locked_folder
+from t7port.locking import locked_folder
 
 EVERYTHING = {
     **{"optimizer": "adamw", "learning_rate": 0.01, "weight_decay": 0.01, "lr_schedule": "plateau", "lr_patience": 2},
     **{"lr_decay_rate": 0.9, "warmup_epochs": 1, "ema": 0.9, "mixup": 0.4, "cutmix": 1, "label_smoothing": 0.1},
     **{"class_weights": "1,2,3,4", "freeze_epochs": 2, "accumulate": 2, "clip_grad": 1, "batch_size": 3},
 }
-
-
-@pytest.fixture
-def run(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "run")
-
-
-def assert_same_run(a, b, epoch):
-    assert logs_of(a) == logs_of(b)
-    assert weights_of(a / f"model_{epoch}.t7").equal(weights_of(b / f"model_{epoch}.t7"))
-    assert read_json(a / "best.json") == read_json(b / "best.json")
-    assert weights_of(a / "model_best.pt").equal(weights_of(b / "model_best.pt"))
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -211,5 +199,8 @@ def test_checkpoint_format_1_opens_whole(videos, tmp_path):
     train(video_path=videos, result_path=tmp_path, continue_from=stored, n_epochs=2, freeze_bn=True, **flags)
     assert weights_of(tmp_path / "model_2.t7").equal(weights_of(stored))
     state = torch.load(tmp_path / "checkpoints/epoch_0002.pt")
-    assert state["optimiser"]["slots"][0]["step"] == 8 and state["options"]["sample_size"] == "20x24"
-    assert state["labels"] == ["falling", "growing", "rising", "shrinking"]
+    assert (
+        state["optimiser"]["state"]["0.weight"]["step"] == 8
+        and state["description"]["options"]["sample_size"] == "20x24"
+    )
+    assert state["description"]["labels"] == ["falling", "growing", "rising", "shrinking"]

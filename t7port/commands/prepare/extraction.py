@@ -20,7 +20,8 @@ from t7port.data.batches import start_loaders
 from t7port.data.dataset import SUBSETS, load_dataset
 from t7port.data.samples import LeftOut, left_out_table
 from t7port.errors import InputError, VideoError
-from t7port.files import locked_folder, partial_name, remove, write_text
+from t7port.files import partial_name, remove, write_text
+from t7port.locking import locked_folder
 from t7port.tasks.worker import report_progress
 from t7port.video.crops import RegionError
 from t7port.video.decoder import Decoder, blaming

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from t7port.models.layers import BatchNorm
+from t7port.models.layers import scale_and_shift, update_running_statistics
 
 
 def _per_channel(values: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class _PoolAndMeasure(torch.autograd.Function):
         return to_x, None, None
 
 
-def conv_norm_relu_pool(x: Tensor, conv: Any, norm: BatchNorm, pool: nn.MaxPool3d) -> Tensor:
+def conv_norm_relu_pool(x: Tensor, conv: Any, norm: Any, pool: nn.MaxPool3d) -> Tensor:
     """`pool(relu(norm(conv(x))))` while training. The bias only moves the mean, so it is added to that."""
     signs = torch.ones_like(norm.running_mean)
     signs = signs if norm.weight is None else signs.copysign(norm.weight.detach())
@@ -57,6 +57,6 @@ def conv_norm_relu_pool(x: Tensor, conv: Any, norm: BatchNorm, pool: nn.MaxPool3
     x = conv.convolve(x, conv.weight * signs.view(-1, 1, 1, 1, 1), None)
     pooled, mean, variance = _PoolAndMeasure.apply(x, pool, signs)
     mean = mean * signs + bias
-    norm.observe(mean, variance, x.numel() // x.shape[1])
-    scale, shift = norm.as_affine(mean, variance)
+    update_running_statistics(norm, mean, variance, x.numel() // x.shape[1])
+    scale, shift = scale_and_shift(norm, mean, variance)
     return torch.addcmul(_per_channel(shift + bias * scale), pooled, _per_channel(scale * signs)).relu_().to(x.dtype)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -32,16 +33,24 @@ def _lanes(n_threads: int) -> tuple[int, ThreadPoolExecutor]:
 class InLanes(nn.Module):
     """Gives cores clips of their own, so that activations stay in their caches and none waits for another."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, networks: list[nn.Module]) -> None:
+        """`networks` has one for each lane. They may all be the same, if it is safe to use from several threads."""
         super().__init__()
-        self.network = network
+        self.networks = nn.ModuleList(networks)
+        self.idle: queue.LifoQueue[nn.Module] = queue.LifoQueue()
+        for network in networks:
+            self.idle.put(network)
 
     def forward(self, x: Tensor) -> Tensor:
         half, autocasts = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
         def evaluate(piece: Tensor) -> Tensor:
-            with torch.inference_mode(), torch.autocast("cpu", half, autocasts):
-                return self.network(piece)
+            network = self.idle.get()
+            try:
+                with torch.inference_mode(), torch.autocast("cpu", half, autocasts):
+                    return network(piece)
+            finally:
+                self.idle.put(network)
 
         count, pool = _lanes(torch.get_num_threads())
         if len(x) < count:

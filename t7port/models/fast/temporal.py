@@ -21,7 +21,7 @@ CHUNK_BYTES = 12 << 20  # of products at a time for each of up to four threads, 
 LEAST_ROWS = 1024  # but no fewer pixels than this in a 2D convolution
 
 
-class Recipe(NamedTuple):
+class Plan(NamedTuple):
     """output = combine @ [conv2d((frames @ input)[j], (slices @ kernel)[j], bias[j] * b) for each j]."""
 
     frames: Tensor  # J x T
@@ -76,7 +76,7 @@ def _winograd(length: int) -> tuple[Any, ...]:
 
 
 @lru_cache(maxsize=256)
-def recipe_for(length: int, size: int, stride: int, padding: int, dtype: torch.dtype) -> Recipe | None:
+def plan_for(length: int, size: int, stride: int, padding: int, dtype: torch.dtype) -> Plan | None:
     """The cheapest way, or None where the plain convolution is as good."""
     if size == 1 or length > MAX_FRAMES or padding >= size or length + 2 * padding < size:
         return None
@@ -90,7 +90,7 @@ def recipe_for(length: int, size: int, stride: int, padding: int, dtype: torch.d
         return None
     with torch.inference_mode(False):
         matrices = [torch.tensor(matrix, dtype=dtype) for matrix in (frames, slices, combine)]
-    return Recipe(matrices[0], matrices[1], matrices[2], [float(b) for b in bias], taps)
+    return Plan(matrices[0], matrices[1], matrices[2], [float(b) for b in bias], taps)
 
 
 def _as_images(rows: Tensor, like: tuple[int, ...]) -> Tensor:
@@ -128,13 +128,13 @@ def _gather(matrix: Tensor, stacked: Tensor, out: Tensor) -> None:
         torch.mm(matrix, stacked[:, n], out=clip)
 
 
-def mix_kernel(weight: Tensor, recipe: Recipe) -> list[Tensor]:
+def mix_kernel(weight: Tensor, plan: Plan) -> list[Tensor]:
     """The 2D kernel of each product."""
     slices = weight.permute(2, 0, 3, 4, 1)
-    if recipe.taps:
-        kernels = {tap: slices[tap].to(recipe.slices.dtype).contiguous() for tap in {tap for _, tap in recipe.taps}}
-        return [kernels[tap].permute(0, 3, 1, 2) for _, tap in recipe.taps]
-    mixed = recipe.slices @ slices.to(recipe.slices.dtype).reshape(len(slices), -1)
+    if plan.taps:
+        kernels = {tap: slices[tap].to(plan.slices.dtype).contiguous() for tap in {tap for _, tap in plan.taps}}
+        return [kernels[tap].permute(0, 3, 1, 2) for _, tap in plan.taps]
+    mixed = plan.slices @ slices.to(plan.slices.dtype).reshape(len(slices), -1)
     return list(mixed.view(-1, *slices.shape[1:]).permute(0, 1, 4, 2, 3))
 
 
@@ -155,30 +155,28 @@ def _conv2d(images: Tensor, kernel: Tensor, bias: Tensor | None, stride: Any, pa
     return functional.conv2d(images, kernel, bias, stride, padding)
 
 
-def _chunks(x: Tensor, recipe: Recipe, out_shape: tuple[int, ...]) -> list[slice]:
+def _chunks(x: Tensor, plan: Plan, out_shape: tuple[int, ...]) -> list[slice]:
     channels, height, width = out_shape
-    per_clip = len(recipe.frames) * max(channels * height * width, x[0, :, 0].numel()) * x.element_size()
+    per_clip = len(plan.frames) * max(channels * height * width, x[0, :, 0].numel()) * x.element_size()
     room = CHUNK_BYTES * min(torch.get_num_threads(), 4)
     count = -(-len(x) // max(room // per_clip, -(-LEAST_ROWS // (height * width))))
     return [slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count)]
 
 
-def convolve(
-    x: Tensor, kernels: list[Tensor], bias: Tensor | None, recipe: Recipe, stride: Any, padding: Any
-) -> Tensor:
+def convolve(x: Tensor, kernels: list[Tensor], bias: Tensor | None, plan: Plan, stride: Any, padding: Any) -> Tensor:
     """The forward pass. `stride` and `padding` are those of height and width."""
     in_shape = x.shape[1], *x.shape[3:]
     sides = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(x.shape[3:], kernels[0].shape[2:], stride, padding))
     out_shape = len(kernels[0]), *sides
-    biases = [None if bias is None or not share else (bias * share).to(x.dtype) for share in recipe.bias]
+    biases = [None if bias is None or not share else (bias * share).to(x.dtype) for share in plan.bias]
     inputs = _by_time(x)
-    out = x.new_empty(len(x), len(recipe.combine), int(np.prod(out_shape)))
-    for chunk in _chunks(x, recipe, out_shape):
-        mixed = _spread(recipe.frames, inputs[chunk])
+    out = x.new_empty(len(x), len(plan.combine), int(np.prod(out_shape)))
+    for chunk in _chunks(x, plan, out_shape):
+        mixed = _spread(plan.frames, inputs[chunk])
         products = out.new_empty(*mixed.shape[:2], out.shape[2])
         for rows, product, kernel, share in zip(mixed, products, kernels, biases):
             _put(product, _conv2d(_as_images(rows, in_shape), kernel, share, stride, padding))
-        _gather(recipe.combine, products, out[chunk])
+        _gather(plan.combine, products, out[chunk])
     return _as_volumes(out, out_shape)
 
 
@@ -187,28 +185,28 @@ class Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, recipe: Recipe, stride: Any, padding: Any
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, stride: Any, padding: Any
     ) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.setting = recipe, stride, padding
-        return convolve(x, mix_kernel(weight, recipe), bias, recipe, stride, padding).detach()
+        ctx.setting = plan, stride, padding
+        return convolve(x, mix_kernel(weight, plan), bias, plan, stride, padding).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        (x, weight), (recipe, stride, padding) = ctx.saved_tensors, ctx.setting
+        (x, weight), (plan, stride, padding) = ctx.saved_tensors, ctx.setting
         for_input, for_weight, for_bias = ctx.needs_input_grad[:3]
         in_shape, out_shape = (x.shape[1], *x.shape[3:]), (gradient.shape[1], *gradient.shape[3:])
-        inputs, gradients, kernels = _by_time(x), _by_time(gradient), mix_kernel(weight, recipe)
+        inputs, gradients, kernels = _by_time(x), _by_time(gradient), mix_kernel(weight, plan)
         to_input = inputs.new_empty(inputs.shape) if for_input else None
         to_kernels: list[Any] = [None] * len(kernels)
         to_bias = weight.new_zeros(len(weight))
-        for chunk in _chunks(x, recipe, out_shape):
+        for chunk in _chunks(x, plan, out_shape):
             mixed, to_products = (
-                _spread(recipe.frames, inputs[chunk]),
-                _spread(recipe.combine.T, gradients[chunk]),
+                _spread(plan.frames, inputs[chunk]),
+                _spread(plan.combine.T, gradients[chunk]),
             )
             for j, kernel in enumerate(kernels):
-                wanted = [for_input, for_weight, for_bias and recipe.bias[j] != 0]
+                wanted = [for_input, for_weight, for_bias and plan.bias[j] != 0]
                 images = _as_images(to_products[j], out_shape), _as_images(mixed[j], in_shape)
                 parts = torch.ops.aten.convolution_backward(
                     *images, kernel, [len(weight)], stride, padding, [1, 1], False, [0, 0], 1, wanted
@@ -218,23 +216,23 @@ class Convolution(torch.autograd.Function):
                 if for_weight:
                     to_kernels[j] = parts[1].to(weight.dtype) if to_kernels[j] is None else to_kernels[j].add_(parts[1])
                 if wanted[2]:
-                    to_bias.add_(parts[2], alpha=recipe.bias[j])
+                    to_bias.add_(parts[2], alpha=plan.bias[j])
             if to_input is not None:
-                _gather(recipe.frames.T, mixed, to_input[chunk])
+                _gather(plan.frames.T, mixed, to_input[chunk])
         return (
             None if to_input is None else _as_volumes(to_input, in_shape),
-            _unmix_kernel(to_kernels, weight, recipe) if for_weight else None,
+            _unmix_kernel(to_kernels, weight, plan) if for_weight else None,
             to_bias if for_bias else None,
             *[None] * 3,
         )
 
 
-def _unmix_kernel(to_kernels: list[Tensor], weight: Tensor, recipe: Recipe) -> Tensor:
-    if recipe.taps:
+def _unmix_kernel(to_kernels: list[Tensor], weight: Tensor, plan: Plan) -> Tensor:
+    if plan.taps:
         to_weight = torch.zeros_like(weight)
-        for (_, tap), part in zip(recipe.taps, to_kernels):
+        for (_, tap), part in zip(plan.taps, to_kernels):
             to_weight[:, :, tap].add_(part)
         return to_weight
     stacked = torch.stack([part.permute(0, 2, 3, 1) for part in to_kernels])
-    slices = recipe.slices.T.to(weight.dtype) @ stacked.view(len(stacked), -1)
+    slices = plan.slices.T.to(weight.dtype) @ stacked.view(len(stacked), -1)
     return torch.empty_like(weight).copy_(slices.view(-1, *stacked.shape[1:]).permute(1, 4, 0, 2, 3))

@@ -1,13 +1,23 @@
-"""Between trees and the objects in a `.t7` file."""
+"""Models in Torch7's `.t7` files."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from t7port.errors import InputError
-from t7port.models.formats.tree import MAX_DEPTH, Tree
-from t7port.torch7.t7_writer import TYPE_NAMES
+from t7port.config.clips import MODEL_INPUT_FLAGS
+from t7port.config.records import as_flags, lua_record_beside
+from t7port.console import notify
+from t7port.errors import InputError, naming
+from t7port.files import PathLike
+from t7port.models.architectures.lua import recognise
+from t7port.models.formats.tree import MAX_DEPTH, Tree, from_tree, to_tree
+from t7port.models.model import TORCH7, Model
+from t7port.models.surgery import torch7_model, with_log_softmax
+from t7port.torch7.t7_reader import load_t7
+from t7port.torch7.t7_writer import TYPE_NAMES, save_t7
 from t7port.torch7.values import Record, Storage
 
 STATE = ("weight", "bias", "running_mean", "running_var", "running_std")
@@ -20,6 +30,45 @@ SCRATCH = {
     "Linear": ("addBuffer",),
     "Dropout": ("noise",),
 }
+# Torch7 changes fields when it reads an older version of these. It would turn a pool's `ceil_mode` off.
+CLASS_VERSIONS = {"VolumetricMaxPooling": 2, "BatchNormalization": 2}
+# The model's description goes in this field of the classifier. The Lua ignores it, and drops it when it fine-tunes.
+NOTE = "t7port"
+
+
+def read_t7(path: Path) -> Model:
+    value = load_t7(path)
+    with naming(path):
+        tree = tree_of_t7(value)
+        model = torch7_model(from_tree(tree))
+        try:
+            note = json.loads(_last_linear(tree).get(NOTE, "{}"))
+            model.labels, model.options = list(map(str, note.get("labels", []))), dict(note.get("options", {}))
+            model.epoch, model.extras = note.get("epoch"), dict(note.get("extras", {}))
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            raise InputError(f"the {NOTE} field of its classifier is damaged") from None
+    if not model.options and (record := lua_record_beside(path)):
+        model.options = {name: record[name] for name in MODEL_INPUT_FLAGS if name in record}
+        notify(f"{path} was trained with {as_flags(model.options)}, by the opts.json beside it")
+    model.options |= recognise(model.network)
+    return model
+
+
+def write_t7(path: PathLike, model: Model) -> None:
+    """Raises `NotInTorch7`, and writes nothing, if Torch7 lacks one of the layers."""
+    # Torch7 networks stay as they are, so that converting one changes nothing but its format.
+    tree = to_tree(model.network if model.kind == TORCH7 else with_log_softmax(model.network))
+    options = {name: model.options[name] for name in MODEL_INPUT_FLAGS if name in model.options}
+    if model.labels or options:
+        note = {"labels": model.labels, "options": options, "epoch": model.epoch, "extras": model.extras}
+        _last_linear(tree)[NOTE] = json.dumps(note)
+    save_t7(path, t7_of_tree(tree, next(model.network.parameters()).dtype))
+
+
+def _last_linear(tree: Tree) -> Tree:
+    if tree["class"] == "Linear":
+        return tree
+    return next(filter(None, map(_last_linear, reversed(tree.get("modules", ())))), {})
 
 
 def tree_of_t7(value: Any) -> Tree:
@@ -84,4 +133,4 @@ def t7_of_tree(tree: Tree, dtype: torch.dtype) -> Record:
         fields["size"] = np.array(tree["size"], np.int64).view(Storage)
     elif name == "VolumetricMaxPooling":
         fields["indices"] = np.empty(0, np.int64)
-    return Record(f"nn.{name}", fields)
+    return Record(f"nn.{name}", fields, CLASS_VERSIONS.get(name, 1))

@@ -1,7 +1,7 @@
 """A network as plain data, in Torch7's vocabulary, and back.
 
-A tree is a dict with a Torch7 `class`, that class's fields, and `modules` in containers. Checkpoints
-store it as it is; a `.t7` file stores it with the fields that only Torch7's bookkeeping needs.
+A tree is a dict with a Torch7 `class`, that class's fields, and `modules` in containers. A `.t7` file
+stores it with the fields that Torch7's bookkeeping needs. A checkpoint stores its outline, without tensors.
 """
 
 import math
@@ -12,75 +12,105 @@ import torch
 from torch import Tensor, nn
 
 from t7port.errors import InputError
-from t7port.models.layers import BatchNorm, Concat, Conv, Dropout, Flatten, Linear, LogSoftmax, Scale, Sum
+from t7port.models.layers import (
+    CONVOLUTIONS,
+    BatchNorm,
+    Concat,
+    Conv,
+    Dropout,
+    Flatten,
+    Linear,
+    LogSoftmax,
+    Scale,
+    Sum,
+    is_dense,
+    is_dense_pool,
+    is_plain,
+    triple,
+)
 
 Tree = dict[str, Any]
 KERNEL, STRIDE, PADDING = ("kT", "kH", "kW"), ("dT", "dH", "dW"), ("padT", "padH", "padW")
+TENSORS = ("weight", "bias", "running_mean", "running_var")
 MAX_LAYERS = 20_000
 MAX_DEPTH = 50
 MAX_WINDOW = 1024
 
 
-def to_tree(module: nn.Module, value_of: Callable[[Tensor], Any] = Tensor.detach) -> Tree:
+class NotInTorch7(InputError):
+    """A network has a layer that Torch7 lacks."""
+
+
+def to_tree(module: Any, value_of: Callable[[Tensor], Any] = Tensor.detach) -> Tree:
     """Describe a network. Each parameter and buffer is stored as `value_of(tensor)`."""
-    if isinstance(module, Sum):
-        branches = {"class": "ConcatTable", "modules": [to_tree(branch, value_of) for branch in module]}
+    if is_plain(module, Sum):
+        branches = [to_tree(branch, value_of) for branch in module]
         # Adding in place overwrites the first branch's output, which must then not be the input itself.
         in_place = any(True for _ in module[0].parameters())
-        return {"class": "Sequential", "modules": [branches, {"class": "CAddTable", "inplace": in_place}]}
-    if isinstance(module, nn.Sequential):
+        table = {"class": "ConcatTable", "modules": branches}
+        return {"class": "Sequential", "modules": [table, {"class": "CAddTable", "inplace": in_place}]}
+    if is_plain(module, nn.Sequential):
         modules: list[Tree] = []
-        for child in module:
+        for child in _with_sized_flattens(module):
             tree = to_tree(child, value_of)
             modules += tree["modules"] if isinstance(child, Sum) else [tree]
         return {"class": "Sequential", "modules": modules}
-    if isinstance(module, Concat):
-        return {
-            "class": "Concat",
-            "dimension": 2,
-            "modules": [to_tree(branch, value_of) for branch in module],
-        }
-    tensors = (*module.named_parameters(), *module.named_buffers())
-    return {**_fields(module), **{name: value_of(tensor) for name, tensor in tensors}}
+    if is_plain(module, Concat):
+        return {"class": "Concat", "dimension": 2, "modules": [to_tree(part, value_of) for part in module]}
+    fields = _fields(module)
+    tensors = {name: getattr(module, name, None) for name in TENSORS}
+    return fields | {name: value_of(tensor) for name, tensor in tensors.items() if tensor is not None}
 
 
-def _fields(layer: nn.Module) -> Tree:
-    if isinstance(layer, Conv):
+def _with_sized_flattens(sequence: Any) -> list[nn.Module]:
+    """Torch7's `View` must know how many features it makes. The next linear layer tells."""
+    layers = list(sequence)
+    for i, layer in enumerate(layers):
+        following = [later for later in layers[i + 1 :] if not isinstance(later, nn.Dropout | nn.ReLU)]
+        flattens_samples = is_plain(layer, nn.Flatten) and (layer.start_dim, layer.end_dim) == (1, -1)
+        if flattens_samples and following and isinstance(following[0], nn.Linear):
+            layers[i] = Flatten(following[0].in_features)
+    return layers
+
+
+def _fields(layer: Any) -> Tree:
+    if is_plain(layer, *CONVOLUTIONS) and is_dense(layer):
         planes = {"nInputPlane": layer.in_channels, "nOutputPlane": layer.out_channels}
         return {"class": "VolumetricConvolution", **planes, **_window(layer)}
-    if isinstance(layer, nn.MaxPool3d):
+    if is_dense_pool(layer):
         return {"class": "VolumetricMaxPooling", "ceil_mode": layer.ceil_mode, **_window(layer)}
-    if isinstance(layer, nn.AvgPool3d):
+    if is_plain(layer, nn.AvgPool3d) and layer.divisor_override is None:
         modes = {"ceil_mode": layer.ceil_mode, "count_include_pad": layer.count_include_pad}
         return {"class": "VolumetricAveragePooling", **modes, **_window(layer)}
-    if isinstance(layer, BatchNorm):
-        name = "VolumetricBatchNormalization" if layer.volumetric else "BatchNormalization"
-        return {
-            "class": name,
-            "eps": layer.eps,
-            "momentum": layer.momentum,
-            "affine": layer.weight is not None,
-        }
-    if isinstance(layer, nn.ReLU):
+    if is_plain(layer, BatchNorm, nn.BatchNorm1d, nn.BatchNorm3d) and _is_usual_norm(layer):
+        volumetric = layer.volumetric if isinstance(layer, BatchNorm) else isinstance(layer, nn.BatchNorm3d)
+        name = "VolumetricBatchNormalization" if volumetric else "BatchNormalization"
+        return {"class": name, "eps": layer.eps, "momentum": layer.momentum, "affine": layer.weight is not None}
+    if is_plain(layer, nn.ReLU):
         return {"class": "ReLU", "inplace": layer.inplace, "threshold": 0, "val": 0}
-    if isinstance(layer, Dropout):
+    if is_plain(layer, Dropout, nn.Dropout):
         return {"class": "Dropout", "p": layer.p, "v2": True, "stochastic_inference": False}
-    if isinstance(layer, Flatten):
+    if is_plain(layer, Flatten):
         return {"class": "View", "size": [layer.size], "numElements": layer.size, "numInputDims": 4}
-    if isinstance(layer, Scale):
+    if is_plain(layer, Scale):
         return {"class": "MulConstant", "constant_scalar": layer.factor, "inplace": False}
-    plain = {Linear: "Linear", LogSoftmax: "LogSoftMax", nn.Softmax: "SoftMax", nn.Identity: "Identity"}
-    for kind, name in plain.items():
-        if isinstance(layer, kind):
-            return {"class": name}
-    raise InputError(f"a {type(layer).__name__} layer has no counterpart in Torch7")
+    if is_plain(layer, Linear, nn.Linear):
+        return {"class": "Linear"}
+    if is_plain(layer, LogSoftmax):
+        return {"class": "LogSoftMax"}
+    if is_plain(layer, nn.LogSoftmax, nn.Softmax) and layer.dim == 1:
+        return {"class": "SoftMax" if isinstance(layer, nn.Softmax) else "LogSoftMax"}
+    if is_plain(layer, nn.Identity):
+        return {"class": "Identity"}
+    raise NotInTorch7(f"Torch7 has no layer like {type(layer).__name__}({layer.extra_repr()})")
 
 
-def triple(value: Any) -> tuple[int, int, int]:
-    return (value, value, value) if isinstance(value, int) else tuple(value)
+def _is_usual_norm(norm: Any) -> bool:
+    has_both_or_neither = (norm.weight is None) == (norm.bias is None)
+    return norm.running_mean is not None and norm.momentum is not None and has_both_or_neither
 
 
-def _window(layer: Conv | nn.MaxPool3d | nn.AvgPool3d) -> dict[str, int]:
+def _window(layer: nn.Conv3d | nn.MaxPool3d | nn.AvgPool3d) -> dict[str, int]:
     sizes = (*triple(layer.kernel_size), *triple(layer.stride), *triple(layer.padding))
     return dict(zip((*KERNEL, *STRIDE, *PADDING), sizes))
 
@@ -89,6 +119,11 @@ def from_tree(tree: Tree) -> nn.Sequential:
     """Build a network on the tree's own tensors, without copying them."""
     network = _Builder().build(tree, 0)
     return network if isinstance(network, nn.Sequential) else nn.Sequential(network)
+
+
+def outline(network: nn.Module) -> Tree:
+    """The tree with a shape in the place of each tensor. `from_tree` makes a network without weights of it."""
+    return to_tree(network, lambda tensor: list(tensor.shape))
 
 
 class _Builder:
@@ -138,6 +173,8 @@ def _sizes(tree: Tree, names: tuple[str, ...], least: int) -> Any:
 
 
 def _layer(name: str, tree: Tree) -> nn.Module:
+    blanks = {key: torch.empty(tree[key], device="meta") for key in TENSORS if isinstance(tree.get(key), list)}
+    tree = tree | blanks
     if name in ("VolumetricConvolution", "VolumetricMaxPooling", "VolumetricAveragePooling"):
         window = _sizes(tree, KERNEL, 1), _sizes(tree, STRIDE, 1), _sizes(tree, PADDING, 0)
         ceil_mode = bool(tree.get("ceil_mode"))
@@ -157,7 +194,8 @@ def _layer(name: str, tree: Tree) -> nn.Module:
         if "running_var" not in tree:  # older versions kept 1 / sqrt(variance + eps)
             tree = {**tree, "running_var": (tree["running_std"].pow(-2) - eps).clamp(min=0)}
         channels = tree["running_mean"].numel()
-        return _filled(BatchNorm(channels, name != "BatchNormalization", eps, momentum, "weight" in tree), tree)
+        norm = BatchNorm(channels, name != "BatchNormalization", eps, momentum, "weight" in tree, device="meta")
+        return _filled(norm, tree)
     if name == "ReLU" or (name == "Threshold" and tree["threshold"] == tree["val"] == 0):
         return nn.ReLU(bool(tree.get("inplace")))
     if name == "Dropout":
@@ -186,8 +224,3 @@ def _filled(layer: nn.Module, tree: Tree) -> nn.Module:
             raise ValueError(f"its {name} holds {tensor.dtype}")
         setattr(layer, name, nn.Parameter(tensor) if isinstance(blank, nn.Parameter) else tensor)
     return layer
-
-
-def copy_of(network: nn.Module, value_of: Callable[[Tensor], Tensor] = torch.clone) -> nn.Sequential:
-    """A plain network of the same shape, in evaluation mode, whatever rewrites `network` has had."""
-    return from_tree(to_tree(network, lambda tensor: value_of(tensor.detach()))).eval()

@@ -1,0 +1,1 @@
+"""The result folder: saving a run, and finding where it goes on."""
