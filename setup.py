@@ -8,7 +8,16 @@ EXTRAS = {
     "tensorboard": ["tensorboard"],
 }
 EXTRAS["test"] = ["pytest", "hypothesis", "psutil", *EXTRAS["excel"], *EXTRAS["onnx"], *EXTRAS["tensorboard"]]
-EXTRAS["dev"] = [*EXTRAS["test"], "ruff", "mypy", "pandas-stubs", "types-openpyxl", "types-tqdm", "types-psutil"]
+EXTRAS["dev"] = [
+    *EXTRAS["test"],
+    "ruff",
+    "mypy",
+    "import-linter",
+    "pandas-stubs",
+    "types-openpyxl",
+    "types-tqdm",
+    "types-psutil",
+]
 
 setup(
     name="t7port",
@@ -24,7 +33,6 @@ setup(
         "av>=18.1.1",  # 18.0 fails on EXIF in MJPEG, and 17 crashes on raw H.264
         "beautifulsoup4>=4.11",
         "dill",
-        "filelock",
         "huggingface_hub",
         "jinja2",
         "llvmlite",
@@ -38,7 +46,7 @@ setup(
         "platformdirs",
         "safetensors",
         "simplejpeg",
-        "torch>=2.13",
+        "torch>=2.6",
         "tqdm",
     ],
     extras_require=EXTRAS,

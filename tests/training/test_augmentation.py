@@ -11,7 +11,7 @@ from t7port.video.crops import MEAN, to_pictures
 
 
 @pytest.mark.parametrize(
-    "place, enhancer", enumerate((ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color))
+    "place, enhancer", [(0, ImageEnhance.Brightness), (1, ImageEnhance.Contrast), (2, ImageEnhance.Color)]
 )
 def test_colour_jitter_is_pillow_s_and_the_same_for_every_frame(place, enhancer):
     pixels = np.random.default_rng(0).integers(0, 256, (6, 7, 3), np.uint8)

@@ -65,7 +65,7 @@ def differences(options: Options, record: Record) -> list[str]:
     if options.premodel_path or options.pretrained_2d or options.continue_from or options.begin_epoch > 1:
         settled_by_model |= set(MODEL_INPUT_FLAGS) - options.given - set(record.get("given", ()))
         settled_by_model |= set(ARCHITECTURE_FLAGS) - ({"model"} if options.own_model is not None else set())
-    for name in (*FIXED_FLAGS, "regimes"):
+    for name in (*sorted(FIXED_FLAGS), "regimes"):
         if name in settled_by_model or (name not in record and is_lua_record(record)):
             continue
         stored = record[name] if name in record else FLAGS[name].default
