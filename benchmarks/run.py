@@ -6,11 +6,11 @@ import itertools
 import json
 import os
 import platform
-import statistics
 import tempfile
 from functools import cached_property, partial
 from pathlib import Path
 
+import loading
 import torch
 from measure import PEER, PROBE, T7PORT, flags, in_turn, number, output, row, seconds, training
 
@@ -19,7 +19,7 @@ from t7port.commands.demo.drawing import draw_videos
 from t7port.evaluation.inference import find_videos
 from t7port.runtime.hardware import native_half_types
 
-ROWS = ("frames", "videos", "large", "training", "gpu", "inference", "start", "others", "commands", "scale", "files")
+ROWS = (*loading.ROWS, "training", "gpu", "inference", "start", "others", "commands", "scale", "files")
 
 
 class Bench:
@@ -57,51 +57,6 @@ class Bench:
                 [("path", "label", "subset", "frames"), *itertools.islice(itertools.cycle(rows), length)]
             )
         return path
-
-    def loaders(self, table, readers, batch_size=16, **more):
-        """t7port's rates, the best peer's name and rates, and all rates."""
-        peers = {}
-        for reader in readers:
-            peers[reader] = partial(
-                number, *PEER, "load", table, *flags(reader=reader, batch_size=batch_size, n_threads=self.workers)
-            )
-        rates = self.in_turn(t7port=partial(number, *PROBE, "load", table, batch_size, self.workers), **peers, **more)
-        best = max(peers, key=lambda name: statistics.median(rates[name]))
-        others = ", ".join(f"{name} {statistics.median(rates[name]):.3g}" for name in peers if name != best)
-        return rates["t7port"], best + (f" ({others})" if others else ""), rates[best], rates
-
-    @cached_property
-    def readers(self):
-        def installs(module):
-            return output("-c", f"import torch, {module}; print(1)", allowed=(0, 1))
-
-        return ["pyav", *(name for name in ("decord", "torchcodec") if installs(name))]
-
-    def frames(self):
-        folders = {"frame folders from `prepare`": self.small_frames, "frame folders as given": self.arguments.frames}
-        for name, folder in folders.items():
-            if folder:
-                row(f"clips from {name}", "clips/s", *self.loaders(self.table(folder, 1280), ["Pillow"])[:3], "4x")
-
-    def videos(self):
-        row(
-            "clips from video files",
-            "clips/s",
-            *self.loaders(self.table(self.small_videos, 1280), self.readers)[:3],
-            "2x",
-        )
-
-    def large(self):
-        videos = Path(self.arguments.large or self.drawn(1, 300, (1280, 720)))
-        table = self.table(videos, 48, keep=lambda video: min(video.read(0, 1).shape[1:3]) >= 720)
-        frames = next(self.names)
-        with open(table) as file:
-            (unique := table.with_suffix(".once.csv")).write_text("".join(dict.fromkeys(file)))
-        output(*T7PORT, "prepare", *flags(video_path=videos, annotation_path=unique, output=frames))
-        after = partial(number, *PROBE, "load", self.table(frames, 640), 16, self.workers)
-        ours, peer, theirs, rates = self.loaders(table, self.readers, 2, after=after)
-        row("clips from 720p H.264", "clips/s", ours, peer, theirs, "1.5x")
-        row("the same after `prepare`", "clips/s", rates["after"], peer.split()[0], theirs, "30x")
 
     def trainers(self, batch_size, warm, timed, variants, peer_flags=(), epoch=20, **shape):
         """For the peer and each variant of t7port's flags: lists of rates, peak memory, and shares of waiting."""
@@ -291,4 +246,4 @@ if __name__ == "__main__":
         os.environ["T7PORT_CACHE"] = os.path.join(temporary, "cache")
         bench = Bench(given, Path(temporary))
         for name in given.rows:
-            getattr(bench, name)()
+            (loading.ROWS.get(name) or getattr(Bench, name))(bench)
