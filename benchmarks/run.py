@@ -16,7 +16,7 @@ from measure import PEER, PROBE, T7PORT, flags, in_turn, number, output, row, se
 
 from t7port import open_video
 from t7port.commands.demo.drawing import draw_videos
-from t7port.evaluation.inference import find_videos
+from t7port.evaluation.finding import find_videos
 from t7port.runtime.hardware import native_half_types
 
 ROWS = (*loading.ROWS, "training", "gpu", "inference", "start", "others", "commands", "scale", "files")

@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `--help`, log analysis and loader workers never import torch.
 _HOMES = {
+    "Classifier": "evaluation.classifier",
     "ClipLoader": "data.clip_loader",
     "Logger": "torch7.logger",
     "T7portError": "errors",
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from t7port.analysis.summary import summarize_runs as summarize_runs
     from t7port.data.clip_loader import ClipLoader as ClipLoader
     from t7port.errors import T7portError as T7portError
+    from t7port.evaluation.classifier import Classifier as Classifier
     from t7port.models.formats.reading import load_model as load_model
     from t7port.tasks.task_queue import TaskQueue as TaskQueue
     from t7port.tasks.worker import shared_array as shared_array

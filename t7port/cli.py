@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "look for trouble in a dataset before training",
     "prepare": "turn videos into frame folders, which load much faster",
     "predict": "label videos with a trained model",
+    "events": "turn long recordings into a table of events",
     "features": "write a model's penultimate layer for each clip",
     "report": "make an HTML page of one or more runs",
     "compare": "say whether two runs agree, and where they part",

@@ -9,10 +9,12 @@ from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from t7port.analysis.runs import Run, by_epoch
+from t7port.video.lettering import bundled_fonts
 
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 11}
 TITLES = {"loss": "Loss", "acc": "Clip accuracy", "lr": "Learning rate", "wait": "Time spent waiting for data"}
@@ -46,7 +48,10 @@ def curves(runs: list[Run]) -> bytes:
     measures = _worth_drawing(runs) or ["loss"]
     legend = [Line2D([], [], color="grey", label="training"), Line2D([], [], color="grey", ls="--", label="validation")]
     legend += [Line2D([], [], color=run_colour(i), lw=3, label=run.name) for i, run in enumerate(runs)]
-    with rc_context({**STYLE, "font.size": 9}):
+    for font in bundled_fonts():  # a run's name may be in any script
+        fontManager.addfont(font)
+    families = [get_font(font).family_name for font in bundled_fonts()]
+    with rc_context({**STYLE, "font.size": 9, "font.family": families}):
         figure = Figure((10, 6), layout="constrained")
         rows = [measures[:2], (measures[2:] * 2)[:2]] if len(measures) > 2 else [measures]
         for measure, axis in figure.subplot_mosaic(rows).items():  # type: ignore[arg-type]

@@ -13,7 +13,6 @@ from PIL import Image
 
 from t7port.analysis import charts, folds, timeline
 from t7port.analysis.compare import options_table
-from t7port.analysis.events import completed
 from t7port.analysis.runs import Run, readable
 from t7port.analysis.summary import Score, last_accuracy, scores
 from t7port.console import counted
@@ -79,21 +78,14 @@ def _about(run: Run) -> dict[str, Any]:
 
 
 def _timelines(score: Score) -> dict[str, Any]:
-    assert score.events
-    colours = timeline.label_colours((item.label for item in score.events.labels), score.background)
-    recordings = []
+    drawing, recordings = timeline.Timelines(score.recordings, score.background), []
     for recording in score.recordings[:MOST_TIMELINES]:
-        start, end = recording.start, recording.end
-        sides = {"true": completed(recording.truth or (), start, end, score.background), "found": recording.found}
-        bands = {
-            side: _embedded(Image.fromarray(timeline.band(events, start, end, colours, BAND_WIDTH)), "png")
-            for side, events in sides.items()
-        }
-        recordings.append({"path": recording.path, "bands": bands, "ticks": np.linspace(start, end, 5)})
-    return {
-        "recordings": recordings,
-        "colours": {label: "#{:02x}{:02x}{:02x}".format(*colour) for label, colour in colours.items()},
-    }
+        rows = drawing.bands(recording, BAND_WIDTH)
+        bands = {side: _embedded(Image.fromarray(row), "png") for side, row in rows.items()}
+        ticks = np.linspace(recording.start, recording.end, 5)
+        recordings.append({"path": recording.path, "bands": bands, "ticks": ticks})
+    colours = {label: "#{:02x}{:02x}{:02x}".format(*colour) for label, colour in drawing.colours.items()}
+    return {"recordings": recordings, "colours": colours}
 
 
 def _classes(videos: pd.DataFrame) -> list[Any]:

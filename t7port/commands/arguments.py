@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn
 
 from t7port.config.flag import SECTIONS
@@ -45,10 +45,16 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
 
 
-def add_flags(parser: argparse.ArgumentParser, names: Collection[str] = FLAGS, defaults_from: str = "") -> None:
+def add_flags(
+    parser: argparse.ArgumentParser,
+    names: Collection[str] = FLAGS,
+    defaults_from: str = "",
+    texts: Mapping[str, str] | None = None,
+) -> None:
     """Add training flags. Those that the user leaves out are absent from the result.
 
-    `defaults_from` says, for --help, where their values then come from if not from the usual defaults.
+    `defaults_from` says, for --help, where their values then come from if not from the usual defaults. `texts`
+    replaces the help of flags that mean something else in this command.
     """
     sections = {title: parser.add_argument_group(title) for title in SECTIONS}
     for name in names:
@@ -65,6 +71,8 @@ def add_flags(parser: argparse.ArgumentParser, names: Collection[str] = FLAGS, d
         if "bare" in rules:
             settings.update(nargs="?", const=rules["bare"], type=_or_switch_word(kind_of(name)))
             settings["help"] += f" (alone: {rules['bare']})"
+        if texts and name in texts:
+            settings["help"] = texts[name]
         if name == "annotation_path":
             settings["nargs"] = "+"
         sections[rules["section"]].add_argument(f"--{name}", *rules.get("alias", "").split(), **settings)

@@ -2,42 +2,44 @@
 
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from t7port.commands.predict import add_model_and_videos, output_names
+from t7port.commands import applying
 from t7port.console import counted, say
 from t7port.errors import VideoError
-from t7port.files import replacing
+from t7port.outputs import Output
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_model_and_videos(parser)
+    applying.add_model_and_videos(parser)
     parser.add_argument("-o", "--output", default="features", metavar="DIR", help="(default: ./features)")
-    parser.add_argument("--stride", type=int, metavar="N", help="frames between clips; the same as --test_stride")
+    parser.add_argument("--stride", type=int, metavar="N", help="the same as --test_stride")
 
 
-def run(model: str, videos: list[str], output: str, stride: int | None, **flags: Any) -> int:
-    from t7port.evaluation.inference import Inference, find_videos
+def run(source: str, videos: list[str], output: str, stride: int | None, force: bool, **settings: Any) -> int:
+    from t7port.data.annotations.folders import FEATURES_ENDING
+    from t7port.evaluation.finding import find_videos
 
     paths = find_videos(videos)
-    inference = Inference(model, {"test_stride": stride, **flags}, features=True)
-    names = output_names(paths)
-    for path, clips in inference.videos(paths):
+    outputs = applying.outputs_by_video(output, paths, [".npy", FEATURES_ENDING], "features", force)
+    classifier = applying.load_classifier(source, **{"test_stride": stride, **settings})
+    failures = applying.Failures(len(paths))
+    for path, clips in classifier.clip_features(paths):
+        features, times = outputs[path]
         try:
-            count = _write(Path(output, names[path]), clips)
-            say(f"{Path(output, names[path])}.npy: {counted(count, 'clip')}")
+            count = _write(features, times, clips)
+            say(f"{features.path}: {counted(count, 'clip')}")
         except VideoError as error:
-            inference.note_failure(error)
-    return 1 if inference.failed else 0
+            failures.note(error)
+    return failures.exit_status
 
 
-def _write(stem: Path, clips: Iterator[Any]) -> int:
+def _write(features_output: Output, times_output: Output, clips: Iterator[Any]) -> int:
     """Row by row, so that memory does not grow with the video."""
     import numpy as np
     from numpy.lib.format import write_array_header_1_0
 
-    with replacing(f"{stem}.times.npy") as times, replacing(f"{stem}.npy") as features:
+    with times_output.open() as times, features_output.open() as features:
 
         def headers(rows: int, width: int) -> None:
             # NumPy pads a header so that the number of rows can grow in place.

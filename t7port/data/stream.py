@@ -30,6 +30,7 @@ class Clip(NamedTuple):
     last: int
     start: float  # seconds; NaN where there is no frame rate
     end: float
+    middle: float  # when its central frames begin, of which there are as many as lie between two clips' starts
 
 
 def clips_of(
@@ -72,7 +73,7 @@ def _spread_clip(source: Source, options: ClipOptions) -> Clip:
     wanted = sorted(set(offsets))
     steps = dict(zip(wanted, map(views.of, source.pictures(wanted)), strict=True))
     pixels = views.join([steps[offset] for offset in offsets])
-    return Clip(pixels, 0, len(source) - 1, source.seconds(0), source.seconds(len(source)))
+    return Clip(pixels, 0, len(source) - 1, source.seconds(0), source.seconds(len(source)), source.seconds(0))
 
 
 def _sliding_clips(source: Source, windows: Windows, options: ClipOptions, tile: bool) -> Iterator[Clip]:
@@ -84,7 +85,8 @@ def _sliding_clips(source: Source, windows: Windows, options: ClipOptions, tile:
 
     def clip_at(first: int, last: int) -> Clip:
         pixels = views.join([steps[position] for position in windows.frames(first, last)])
-        return Clip(pixels, first, last, times[first], times[last + 1])
+        middle = first + max(min(windows.span, last - first + 1) - windows.step + 1, 0) // 2
+        return Clip(pixels, first, last, times[first], times[last + 1], times[middle])
 
     first, previous = 0, 0.0  # where the next window starts, and the time of the frame before
     held: list[Clip] = []  # the latest clip waits until it is known whether it is the last

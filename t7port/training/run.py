@@ -15,6 +15,7 @@ from t7port.data.failures import Failures
 from t7port.data.requirements import dataset_for_run, tested_subset
 from t7port.errors import InputError
 from t7port.evaluation.batches import Feed
+from t7port.evaluation.recording_test import RecordingTest
 from t7port.evaluation.validation import Validation
 from t7port.evaluation.video_test import VideoScores, VideoTest
 from t7port.locking import locked_folder
@@ -80,6 +81,10 @@ def run_once(options: Options, queue: TaskQueue, ranks: Ranks, fold: int = 0) ->
             models = _train(start, dataset, feed, validation, folder, print_every)
         if options.test_video:
             _test(VideoTest(models, dataset, tested_subset(options), feed, print_every), options.test_subset, folder)
+            if dataset.background and not options.debug:
+                _test_recordings(
+                    RecordingTest(dataset, tested_subset(options), feed), models, options.test_subset, folder
+                )
 
         if ranks.first and not options.no_train:
             sagemaker.deliver(folder.path, options.n_epochs)
@@ -164,3 +169,10 @@ def _test(test: VideoTest, prefix: str, folder: ResultFolder) -> None:
         accuracy = test.accuracy_json(scores, folder.name_of(scores.model))
         folder.write_json(name("accuracy", scores.model), accuracy, keep_old=True)
         test.print_accuracy(scores)
+
+
+def _test_recordings(test: RecordingTest, models: list[Model], prefix: str, folder: ResultFolder) -> None:
+    for model in models if test.parts else ():
+        model = replace(model, path=folder.file_of(model))
+        events = test.run(model, folder.name_of(model))
+        folder.write_json(f"{prefix}_events{model.file_suffix}.json", events, indent=None, keep_old=True)

@@ -1,11 +1,14 @@
 """Opening a video, whichever way it is stored."""
 
 import os
+from contextlib import closing
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
 from t7port.files import PathLike
+from t7port.video.decoder import Decoder, blaming
 from t7port.video.frame_array import FrameArray
 from t7port.video.frame_folder import FrameFolder
 from t7port.video.source import Source, VideoInfo
@@ -27,6 +30,15 @@ def open_lazily(video: str | NDArray[np.uint8] | Source, fps: float = 0.0) -> So
     if isinstance(video, np.ndarray):
         return FrameArray(video, fps)
     return FrameFolder(video) if os.path.isdir(video) else VideoFile(video)
+
+
+def stated_duration(video: str | Source) -> float:
+    """Roughly how many seconds a video lasts, found without reading it through; 0 if its file does not say."""
+    if isinstance(video, str) and not os.path.isdir(video):
+        with blaming(video), closing(Decoder(video)) as decoder:
+            return max(decoder.container.duration or 0, 0) / av.time_base
+    source = open_lazily(video)
+    return source.seconds(len(source))
 
 
 def reopen(video: VideoInfo) -> Source:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t7port.analysis.events import Event, EventScores, Recording, completed, merged, totals
-from t7port.analysis.timeline import GREY, UNLABELLED, band, clock, label_colours
+from t7port.analysis.timeline import GREY, WHITE, band, clock, label_colours
 
 
 def events(text):
@@ -72,6 +72,6 @@ def test_frame_accuracy_is_the_share_of_equal_frames(pairs):
 def test_bands_colours_and_clocks():
     colours = label_colours(["b", "-", "a"], "-")
     row = band([Event("-", 0, 2), Event("a", 1, 1.001), Event("b", 3, 4)], 0, 4, colours, 4)
-    assert list(map(tuple, row[0])) == [GREY, colours["a"], UNLABELLED, colours["b"]]
+    assert list(map(tuple, row[0])) == [GREY, colours["a"], WHITE, colours["b"]]
     assert len(set(label_colours(map(str, range(40)), "-").values())) == 41
     assert [clock(time) for time in (0, 7.5, 67, 3667)] == ["0 s", "7.5 s", "1:07", "1:01:07"]

@@ -75,7 +75,7 @@ def test_events_lead_the_report(report, tmp_path):
     run = write_run(tmp_path / "run", "ab")
     (run / "val_events.json").write_text(json.dumps({"background": "-", "recordings": [recording]}))
     text = report(run)
-    assert text.startswith("run 0.67 event F1, 80.0% frame accuracy on 1 whole validation recording")
+    assert text.startswith("run 0.67 event F1 80.0% frame accuracy on 1 whole validation recording")
     assert "The true events along time" in text and "The found events along time" in text
     assert summarize_runs(run)["frame_accuracy"].tolist() == [0.8]
 

@@ -1,12 +1,15 @@
 """Drawn footage whose classes can be told apart only by motion."""
 
-from collections.abc import Iterator
+import csv
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from t7port.errors import InputError
 from t7port.files import PathLike
 from t7port.video.pictures import video_writer
 
@@ -43,3 +46,22 @@ def draw_videos(folder: PathLike, per_class: int, n_frames: int = PERIOD, size: 
                 with video_writer(path, 25) as write:
                     for frame in draw_frames(motion, i * len(MOTIONS) + c, n_frames, size):
                         write(frame)
+
+
+def draw_recordings(folder: PathLike, names: Sequence[str], table: PathLike, size: tuple[int, int] = (48, 36)) -> None:
+    """Recordings in which the balls rise, fall or rest, and a table of when they move. No file may exist yet."""
+    rows: list[tuple[object, ...]] = [("file", "start", "end", "label")]
+    for name in names:
+        if Path(folder, name).exists():
+            raise InputError(f"{Path(folder, name)}: exists already")
+        random, count = np.random.default_rng(zlib.crc32(name.encode())), 0
+        with video_writer(Path(folder, name), 25) as write:
+            for motion in random.permutation(["rising", "falling"] * 2).tolist():
+                rest, length, seed = random.integers(20, 45, 3).tolist()
+                frames = list(draw_frames(motion, seed, length, size))
+                for frame in [frames[0]] * rest + frames:
+                    write(frame)
+                count += rest + length
+                rows.append((name, (count - length) / 25, count / 25, motion))
+    with open(table, "x", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)

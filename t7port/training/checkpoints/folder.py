@@ -104,7 +104,7 @@ class ResultFolder(RunFolder):
     def set_aside_scores(self) -> None:
         """Test results describe weights that training is about to leave behind."""
         for subset in ("val", "test"):
-            for kind in ("video", "accuracy"):
+            for kind in ("video", "accuracy", "events"):
                 self.set_aside(*(self.path / f"{subset}_{kind}{suffix}.json" for suffix in MODEL_SUFFIXES))
 
     def _cut(self, log: str, epoch: int, rows_in_epoch: int) -> None:

@@ -13,6 +13,7 @@ from t7port.console import say
 from t7port.data.dataset import Dataset
 from t7port.data.split_record import SplitRecord
 from t7port.errors import InputError, naming
+from t7port.evaluation.events import EventSettings
 from t7port.models.architectures import new_model
 from t7port.models.formats.checkpoint import Damaged, State, state_of
 from t7port.models.formats.description import model_from
@@ -236,7 +237,7 @@ def with_classes(start: Start, dataset: Dataset) -> Start:
     options = replace(options, n_classes=model.n_classes)
     model = replace(model, labels=dataset.labels)
     if not options.no_train:
-        extras = model.extras | {"split": dataset.record.to_plain()}
+        extras = model.extras | {"split": dataset.record.to_plain(), "events": EventSettings.learn(dataset).to_plain()}
         model = replace(model, options=to_record(options), extras=extras)
     return replace(start, options=options, loaded=model)
 
