@@ -144,6 +144,8 @@ def load_dataset(
     Nothing that an `earlier` run trained on is chosen for validation; with `resuming`, that run is this one.
     A `fold` counts from 1 to `options.folds`, and takes the place of any validation subset that was given.
     """
+    if options.folds == 1:
+        raise InputError("--folds must be at least 2")
     with without_collector():
         annotation = annotation_for(options)
         dataset = Dataset(
@@ -156,7 +158,8 @@ def load_dataset(
         dataset.split_here = any(entry.subset == UNASSIGNED for entry in entries)
         wanted = {*subsets, UNASSIGNED, TRAINING, VALIDATION} if dataset.split_here else set(subsets)
     scanned = _scan(dataset, [pair for pair in located if pair[0].subset in wanted], options, queue)
-    copies = Copies(scanned)
+    with without_collector():
+        copies = Copies(scanned)
     if dataset.split_here or len({video.entry.subset for video in dataset.annotated}) > 1:
         if dataset.split_here or len(copies.suspects) <= MOST_SUSPECTS:
             copies.compare_suspects(queue)
@@ -167,12 +170,13 @@ def load_dataset(
         dataset.listed = Counter(entry.subset for entry in entries if entry.subset not in wanted)
         if dataset.split_here:
             _split(dataset, originals, options, resuming)
+        else:
+            dataset.leaks = findings.leaks(dataset.annotated, originals)
         dataset.listed.update(video.entry.subset for video in dataset.annotated)
         dataset.listed.update(item.subset for item in dataset.left_out)
         dataset.left_out = [item for item in dataset.left_out if dataset.split_here or item.subset in subsets]
-        if not dataset.split_here or (resuming and dataset.earlier.subsets):
-            dataset.leaks = findings.leaks(dataset.annotated, originals)
         _keep_trained_out_of_validation(dataset)
+        dataset.annotated = _in_lua_order(dataset.annotated, entries)
         _fill_subsets(dataset, subsets, options)
         dataset.notes += findings.leak_notes(dataset.leaks)
         dataset.notes += findings.class_notes(dataset.videos, dataset.labels, dataset.split_here)
@@ -181,15 +185,14 @@ def load_dataset(
 
 
 def _locate(annotation: Annotation, options: DataOptions) -> list[tuple[Entry, str | None]]:
-    """The entries in the Lua's order, each with its file or frame folder if that exists."""
+    """The entries, each with its file or frame folder if that exists."""
     entries = annotation.entries
     if options.group_by:
         entries = with_groups(entries, options.group_by, annotation.notes)
     # Where the Lua would have found nothing, it left the video out; looking further would shift its draws.
     locator = Locator(options.video_path, options.legacy and annotation.layout in LUA_LAYOUTS)
     located = []
-    for i in pairs_order([entry.key for entry in entries]):
-        entry = entries[i]
+    for entry in entries:
         label = entry.spans[0].label if entry.spans else NO_LABEL
         located.append((entry, locator.find(entry, None if label == NO_LABEL else annotation.labels[label])))
     return located
@@ -238,13 +241,16 @@ def _add(dataset: Dataset, entry: Entry, found: Scanned, options: DataOptions) -
 
 def _split(dataset: Dataset, originals: dict[str, str], options: DataOptions, resuming: bool) -> None:
     groups = find_groups([video for video in dataset.annotated if video.entry.subset != TESTING], originals)
-    splitter = Splitter(options, dataset.digests, dataset.earlier, resuming)
+    splitter = Splitter(options, dataset.digests, dataset.earlier)
     splitter.split(groups)
+    may_leak = resuming and splitter.restore(groups)
     dataset.held_out_frames = splitter.held_out_frames
     for i, (key, entry, scored, samples) in enumerate(dataset.annotated):
         subset = splitter.subsets.get(entry.key, TESTING)
         dataset.annotated[i] = Video(key, Entry(entry.key, entry.name, subset, *entry[3:]), scored, samples)
     dataset.notes += findings.split_notes(groups, splitter, originals)
+    if may_leak:
+        dataset.leaks = findings.leaks(dataset.annotated, originals)
 
 
 def _keep_trained_out_of_validation(dataset: Dataset) -> None:
@@ -263,6 +269,14 @@ def _keep_trained_out_of_validation(dataset: Dataset) -> None:
     if moved := sum(old is not new for old, new in zip(dataset.annotated, kept)):
         dataset.notes.append(f"{counted(moved, 'video')} taken out of validation: the loaded model trained on them")
     dataset.annotated = kept
+
+
+def _in_lua_order(videos: list[Video], entries: list[Entry]) -> list[Video]:
+    """The order depends on all the entries, including those that gave no video."""
+    by_key = {video.entry.key: video for video in videos}
+    keys = [entry.key for entry in entries]
+    found = list(map(by_key.get, keys))
+    return list(filter(None, (found[i] for i in pairs_order(keys))))
 
 
 def _fill_subsets(dataset: Dataset, subsets: Collection[str], options: DataOptions) -> None:

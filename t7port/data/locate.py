@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from t7port.data.annotations.entries import Entry, has_video_suffix, subset_of_folder, without_suffix
 
@@ -21,12 +22,20 @@ def _folded(name: str) -> str:
 class _Listing:
     def __init__(self, folder: str) -> None:
         try:
-            names = sorted(os.listdir(folder))
+            self.exact = set(os.listdir(folder))
         except (OSError, ValueError):
-            names = []
-        self.exact = set(names)
-        self.stems = {without_suffix(name): name for name in reversed(names) if has_video_suffix(name)}
-        self._folded: dict[str, list[str]] | None = None
+            self.exact = set()
+
+    @cached_property
+    def stems(self) -> dict[str, str]:
+        return {name.rpartition(".")[0]: name for name in sorted(self.exact, reverse=True) if has_video_suffix(name)}
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings = defaultdict(list)
+        for name in sorted(self.exact | set(self.stems)):
+            spellings[_folded(name)].append(name)
+        return spellings
 
     def match(self, name: str, any_case: bool = False) -> str | None:
         """The entry called `name`; failing that with any extension; failing that, perhaps, in another case."""
@@ -37,11 +46,7 @@ class _Listing:
             return stem if stem in self.exact else self.stems[stem]
         if not any_case:
             return None
-        if self._folded is None:
-            self._folded = {}
-            for other in sorted(self.exact | set(self.stems)):
-                self._folded.setdefault(_folded(other), []).append(other)
-        alike = self._folded.get(_folded(stem), [])
+        alike = self._spellings.get(_folded(stem), [])
         return self.match(alike[0]) if len(alike) == 1 else None
 
 
@@ -94,11 +99,11 @@ class Locator:
         return self._folders[name]
 
     def _find(self, name: str) -> str | None:
-        parent, base = os.path.split(name.rstrip("/"))
-        folder = self._folder(parent) if base else None
+        parent, slash, base = name.rstrip("/").rpartition("/")
+        folder = self._folder(parent or slash) if base else None
         if folder is None:
             return None
         if folder not in self._listings:
             self._listings[folder] = _Listing(folder)
         found = self._listings[folder].match(base, not self.lua_only)
-        return None if found is None else os.path.normpath(os.path.join(folder, found))
+        return None if found is None else os.path.normpath(f"{folder.rstrip('/')}/{found}")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from t7port import cache
 from t7port.console import notify, progress
+from t7port.data.annotations import without_collector
 from t7port.data.signatures import Signature, signature
 from t7port.errors import VideoError
 from t7port.tasks.task_queue import TaskQueue
@@ -29,17 +30,18 @@ Outcome = Scanned | str  # or why the video cannot be read
 
 
 def scan(paths: list[str], root: str, queue: TaskQueue) -> dict[str, Outcome]:
-    stored: dict[str, Any] = json.loads(cache.load("videos", root) or "{}")
-    results: dict[str, Outcome] = {}
-    stamps = {}
-    for path in paths:
-        known = stored.get(path)
-        if known and known[0] == _stamp(path):
-            _, digest, thumbnail, n_frames, fps, pixels, naming, *rest = known
-            video = VideoInfo(path, n_frames, fps, pixels, naming and Naming(*naming), *rest)
-            results[path] = Scanned(video, Signature(digest, thumbnail))
-        else:
-            stamps[path] = _stamp(path)
+    with without_collector():
+        stored: dict[str, Any] = json.loads(cache.load("videos", root) or "{}")
+        results: dict[str, Outcome] = {}
+        stamps = {}
+        for path in paths:
+            known = stored.get(path)
+            if known and known[0] == _stamp(path):
+                _, digest, thumbnail, n_frames, fps, pixels, naming, *rest = known
+                video = VideoInfo(path, n_frames, fps, pixels, naming and Naming(*naming), *rest)
+                results[path] = Scanned(video, Signature(digest, thumbnail))
+            else:
+                stamps[path] = _stamp(path)
     if not stamps:
         return results
 
@@ -65,12 +67,15 @@ def scan(paths: list[str], root: str, queue: TaskQueue) -> dict[str, Outcome]:
 
 
 def _stamp(path: str) -> list[int]:
-    stamp = []
-    # Rewriting a side file does not touch its folder's time.
-    side_files = () if has_video_suffix(path) else SIDE_FILES
-    for part in (path, *(f"{path}/{name}" for name in side_files)):
-        with suppress(OSError):
-            stamp += cache.stamp(part)
+    try:
+        stamp = cache.stamp(path)
+    except OSError:
+        return []
+    if not has_video_suffix(path):
+        # Rewriting a side file does not touch its folder's time.
+        for name in SIDE_FILES:
+            with suppress(OSError):
+                stamp += cache.stamp(f"{path}/{name}")
     return stamp
 
 

@@ -1,17 +1,16 @@
 """Choosing what is validated, so that nothing like it is trained on."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from t7port.config.data import DataOptions
 from t7port.data.annotations.entries import TRAINING, UNASSIGNED, VALIDATION, without_suffix
-from t7port.data.groups import named_groups
+from t7port.data.groups import UCF_CLIP, named_groups
 from t7port.data.samples import Stretch, Video
 from t7port.data.split_record import SplitRecord, mark
-from t7port.data.stratify import deal_folds, hold_out
+from t7port.data.stratify import Counts, deal_folds, hold_out, summed
 from t7port.errors import InputError
 
 Group = list[Video]
@@ -30,12 +29,11 @@ class Splitter:
     options: DataOptions
     digests: Mapping[str, str]  # by path
     earlier: SplitRecord
-    resuming: bool
     subsets: dict[str, str] = field(default_factory=dict)  # the result, by the entries' keys
     held_out_frames: dict[str, list[Stretch]] = field(default_factory=dict)  # by path, for files split by time
 
     def split(self, groups: list[Group]) -> None:
-        groups, fresh = sorted(groups, key=_shuffled), []
+        fresh = []
         for group in groups:
             if self._was_split_by_time(group):
                 self._cut(group, self.earlier.held_out_frames[self.digests[group[0].path]])
@@ -50,9 +48,23 @@ class Splitter:
         if VALIDATION not in self.subsets.values():
             for group in filter(_is_one_recording, fresh):
                 self._cut(group, self._stretches_to_hold_out(group))
-        if self.resuming:
-            # A run that knew videos only by their keys goes on with exactly its samples.
-            self.subsets.update((key, s) for key, s in self.earlier.subsets.items() if key in self.subsets)
+
+    def restore(self, groups: list[Group]) -> bool:
+        """Give a resumed run exactly its samples, even where they leak. True if that changes anything."""
+        changed = False
+        for video in (video for group in groups if len(group) > 1 for video in group):
+            if video.path not in self.held_out_frames and not video.entry.subset:
+                subset = self.earlier.subsets.get(video.entry.key) or self._own_subset(video)
+                changed |= subset not in (UNASSIGNED, self.subsets[video.entry.key])
+                self._assign([video], subset or self.subsets[video.entry.key])
+        return changed
+
+    def _own_subset(self, video: Video) -> str:
+        """Where an earlier run had this very video. Its name tells copies apart."""
+        earlier = self.earlier
+        content, name, *_ = marks_of(video, self.digests[video.path])
+        own = name if content in earlier.trained and content in earlier.held_out else content
+        return TRAINING if own in earlier.trained else VALIDATION if own in earlier.held_out else UNASSIGNED
 
     def _assign(self, videos: Iterable[Video], subset: str) -> None:
         for video in videos:
@@ -84,12 +96,13 @@ class Splitter:
             [_class_counts(video for video in settled if self.subsets[video.entry.key] == subset)]
             for subset in (VALIDATION, TRAINING)
         )
-        chosen = hold_out(list(map(_class_counts, fresh)), held, trained, self.options.val_fraction)
+        counts, order = list(map(_class_counts, fresh)), _shuffled_order(fresh)
+        chosen = {order[i] for i in hold_out([counts[i] for i in order], held, trained, self.options.val_fraction)}
         for i, group in enumerate(fresh):
             self._assign(group, VALIDATION if i in chosen else TRAINING)
 
     def _choose_fold(self, groups: list[Group]) -> None:
-        n_folds = self.options.folds
+        groups, n_folds = [groups[i] for i in _shuffled_order(groups)], self.options.folds
         if len(groups) >= n_folds:
             folds = deal_folds([_class_counts(group) for group in groups], n_folds)
         elif all(_is_one_recording(group) and len(_blocks(group)) >= n_folds for group in groups):
@@ -128,11 +141,11 @@ class Splitter:
         return stretches
 
 
-def _last_blocks(blocks: Sequence[Counter[int]], fraction: float) -> set[int]:
+def _last_blocks(blocks: Sequence[Counts], fraction: float) -> set[int]:
     """The last `fraction` of the blocks, and the last of each class that is not among those."""
     if fraction == 0:
         return set()
-    totals, held = sum(blocks, Counter[int]()), Counter[int]()
+    totals, held = summed(blocks), Counter[int]()
     wanted = max(round(len(blocks) * fraction), 1)
     chosen: set[int] = set()
     for i, counts in reversed(list(enumerate(blocks))):
@@ -143,8 +156,12 @@ def _last_blocks(blocks: Sequence[Counter[int]], fraction: float) -> set[int]:
     return chosen
 
 
-def _class_counts(videos: Iterable[Video]) -> Counter[int]:
-    return Counter(sample.label for video in videos for sample in video.samples)
+def _class_counts(videos: Iterable[Video]) -> dict[int, int]:
+    counts: dict[int, int] = {}  # there is one for each group, and a Counter is slow to make
+    for video in videos:
+        for sample in video.samples:
+            counts[sample.label] = counts.get(sample.label, 0) + 1
+    return counts
 
 
 def _is_one_recording(group: Group) -> bool:
@@ -170,7 +187,14 @@ def _extent(block: Group) -> Stretch:
     return min(block[0].scored.first + 1, last), last
 
 
-def _shuffled(group: Group) -> bytes:
+def _shuffled_order(groups: list[Group]) -> list[int]:
     """An order that looks random, and is the same on every machine."""
-    name = min(without_suffix(video.entry.name) for video in group)
-    return hashlib.sha256(re.sub(r"(_g\d\d)_c\d\d$", r"\1", name).encode("utf-8", "surrogatepass")).digest()
+    hashes = list(map(_name_hash, groups))
+    return sorted(range(len(groups)), key=hashes.__getitem__)
+
+
+def _name_hash(group: Group) -> bytes:
+    name = without_suffix(min([video.entry.name for video in group]))
+    if name[-4:-2] == "_c" and (clip := UCF_CLIP.search(name)):
+        name = name[: clip.end(1)]
+    return hashlib.sha256(name.encode("utf-8", "surrogatepass")).digest()

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 Counts = Mapping[int, int]
 
 
-def _summed(groups: Sequence[Counts]) -> Counter[int]:
+def summed(groups: Sequence[Counts]) -> Counter[int]:
     total: Counter[int] = Counter()
     for counts in groups:
         for label, n in counts.items():
@@ -21,7 +21,7 @@ def hold_out(free: Sequence[Counts], held: Sequence[Counts], trained: Sequence[C
     """
     if fraction == 0:
         return set()
-    totals, taken = _summed([*free, *held, *trained]), _summed(held)
+    totals, taken = summed([*free, *held, *trained]), summed(held)
     targets = {label: min(max(round(n * fraction), 1), n - 1) for label, n in totals.items()}
     sizes = [sum(counts.values()) for counts in free]
     chosen: set[int] = set()
@@ -60,7 +60,7 @@ def hold_out(free: Sequence[Counts], held: Sequence[Counts], trained: Sequence[C
 
 def deal_folds(groups: Sequence[Counts], n_folds: int) -> list[int]:
     """The fold of each group, from 1. The largest go first, each to the fold that has least of its classes."""
-    totals = _summed(groups)
+    totals = summed(groups)
     contents: list[Counter[int]] = [Counter() for _ in range(n_folds)]
     sizes = [0] * n_folds
     folds = [0] * len(groups)
