@@ -45,6 +45,8 @@ class ClipLoader:
             raise
         if self.dataset.left_out:
             notify(self.dataset.summary())
+        for note in self.dataset.notes:
+            notify(note)
         self.labels = self.dataset.labels
         self._samples = self.dataset.samples(self.subset)
         self._streams = Torch7RNG(options.manual_seed), Torch7RNG(options.manual_seed + 1)

@@ -41,6 +41,8 @@ class Copies:
         self._pairs = []
         self._videos = []
         for path, found in scanned.items():
+            if not found.video.n_frames:
+                continue
             if (first := first_with.setdefault(found.signature.digest, path)) != path:
                 self._pairs.append((first, path))
             elif found.signature.thumbnail:

@@ -43,7 +43,7 @@ def unused_note(root: str, used: set[str]) -> list[str]:
                 pending.append(entry.path)
     notes = []
     if kinds:
-        counts = some_of([f"{count:,} {kind}" for kind, count in kinds.most_common()])
+        counts = some_of([f"{count:,} {kind}" for kind, count in sorted(kinds.items(), key=lambda k: (-k[1], k[0]))])
         notes.append(f"unused under --video_path: {'at least ' if pending else ''}{counts}")
     if idle_folders:
         notes.append(f"folders of which nothing is used: {some_of(sorted(idle_folders))}")

@@ -23,9 +23,13 @@ def train(**flags: Any) -> Path:
     return launch(debug.in_own_folder(options) if options.debug else options)
 
 
-def launch(options: Options) -> Path:
+def require_extras(options: Options) -> None:
     if options.tensorboard and importlib.util.find_spec("tensorboard") is None:
         raise InputError("--tensorboard needs the tensorboard extra: pip install tensorboard")
+
+
+def launch(options: Options) -> Path:
+    require_extras(options)
     adopt_slurm_rank()
     with start_loaders(options) as queue:
         from t7port.runtime.ranks import start_team, team_to_start

@@ -55,7 +55,7 @@ def run_once(options: Options, queue: TaskQueue, ranks: Ranks, fold: int = 0) ->
                 start = find_start(options)
                 start, dataset = _load_dataset(start, queue, fold)
                 start = with_classes(start, dataset)
-                _check_before_writing(start)
+                check_before_writing(start)
                 start = open_folder(start, dataset)
             ranks.send(start.to_plain() if ranks.count > 1 else None)
         else:
@@ -102,7 +102,7 @@ def _load_dataset(start: Start, queue: TaskQueue, fold: int) -> tuple[Start, Dat
     return start, dataset
 
 
-def _check_before_writing(start: Start) -> None:
+def check_before_writing(start: Start) -> None:
     """Whatever the trainer would refuse must not first change the result folder."""
     class_weights(start.options.class_weights, [], start.model)
     Augmentation(start.options)

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from functools import partial
 from statistics import median
 
+from t7port.commands.check.rehearsal import Rehearsal
 from t7port.config.clips import ClipOptions, LoaderOptions
 from t7port.config.options import Options
 from t7port.console import counted, progress, say
 from t7port.data.annotations.entries import FRAMES, NO_LABEL, SECONDS, TRAINING, VALIDATION, Span
 from t7port.data.background import recordings_among
 from t7port.data.batches import Batch, batch_job, start_loaders
-from t7port.data.dataset import SUBSETS, Dataset, load_dataset
+from t7port.data.dataset import SUBSETS, Dataset
 from t7port.data.findings import noun_for
 from t7port.data.plans import batched, training_clip
-from t7port.data.requirements import require_runnable
 from t7port.data.samples import MISSING, Sample
 from t7port.errors import InputError, VideoError
 from t7port.outputs import Output
@@ -35,7 +35,8 @@ SLACK_SECONDS = 0.25  # people round the end of a video up
 def inspect(options: Options, sheet: Output, thorough: bool) -> bool:
     """Print the findings and draw the sheet. True if nothing is wrong; what would stop `train` is raised."""
     with start_loaders(options) as queue:
-        dataset = load_dataset(options, SUBSETS, queue, fold=min(options.folds, 1))
+        rehearsal = Rehearsal(options, queue)
+        dataset, options = rehearsal.dataset, rehearsal.options
         dataset.require_any()
         videos = {video.path: video.scored.video for video in dataset.annotated}
         if os.path.abspath(sheet.path) in videos:
@@ -56,9 +57,7 @@ def inspect(options: Options, sheet: Output, thorough: bool) -> bool:
         }
         for title, lines in trouble.items():
             _print_list(title, lines)
-        require_runnable(dataset, options)
-        for fold in range(2, options.folds + 1):
-            require_runnable(load_dataset(options, SUBSETS, queue, fold=fold), options)
+        rehearsal.finish()
         failures = _draw_sheet(dataset, options, queue, sheet)
         if failures:
             _print_list("sample clips that could not be read", failures)

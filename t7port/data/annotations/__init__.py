@@ -9,9 +9,10 @@ from pathlib import Path
 
 from t7port.config.data import DataOptions
 from t7port.data.annotations import lists
-from t7port.data.annotations.cells import WORKBOOK_SUFFIXES, read_any_text
+from t7port.data.annotations.cells import DELIMITERS, WORKBOOK_SUFFIXES, read_any_text
 from t7port.data.annotations.entries import (
     LUA_LAYOUTS,
+    UNASSIGNED,
     Annotation,
     Row,
     from_rows,
@@ -21,7 +22,7 @@ from t7port.data.annotations.entries import (
     without_suffix,
 )
 from t7port.data.annotations.folders import PREPARED_ANNOTATION, is_folder, is_prepared, read_folders, visible
-from t7port.data.annotations.headings import parse_columns
+from t7port.data.annotations.headings import candidates, parse_columns
 from t7port.data.annotations.json_formats import read_json
 from t7port.data.annotations.tables import table_rows
 from t7port.errors import InputError
@@ -50,8 +51,10 @@ def annotation_for(options: DataOptions) -> Annotation:
     if not os.path.isdir(root):
         raise InputError(f"{root}: no such folder (--video_path)")
     if not paths:
-        # Class folders come first: a metadata.csv beside them may hold only captions.
-        paths = [str(file) for file in _metadata_files(root) if not any(map(is_folder, visible(str(file.parent))))]
+        paths = [str(file) for file in _metadata_files(root)]
+        # Such a file may hold only captions, and leave the classes to the folders.
+        if not any(_has_labels(path, options.columns) for path in paths):
+            paths = []
     if not paths:
         if options.columns:
             raise InputError("--columns needs a table: give --annotation_path")
@@ -90,8 +93,17 @@ def _with_provenance(annotation: Annotation, root: str) -> Annotation:
 
 
 def _metadata_files(folder: str) -> list[Path]:
-    places = [folder, *(entry.path for entry in visible(folder) if subset_of_folder(entry.name))]
-    return [Path(place, METADATA) for place in places if os.path.isfile(os.path.join(place, METADATA))]
+    """One for the whole folder, or one for each of its subsets."""
+    if os.path.isfile(os.path.join(folder, METADATA)):
+        return [Path(folder, METADATA)]
+    subsets = (entry for entry in visible(folder) if subset_of_folder(entry.name) and is_folder(entry))
+    files = [Path(entry.path, METADATA) for entry in subsets]
+    return files if all(map(os.path.isfile, files)) else []
+
+
+def _has_labels(table: str, columns: str) -> bool:
+    headings = re.split(f"[{DELIMITERS}]", read_any_text(table).lstrip().partition("\n")[0])
+    return bool(candidates(headings, "label", parse_columns(columns)))
 
 
 def _files(path: str, split: int, notes: list[str]) -> list[Path]:
@@ -134,7 +146,7 @@ def _read(
             if len(files) > 1:
                 raise InputError(f"{file}: a JSON annotation stands alone; name the one file to use")
             return read_json(text, str(file), lua_only)
-        rows = table_rows(text, str(file), columns, notes)
+        rows = table_rows(text, str(file), columns, notes, _subset_of_metadata(file, root))
         if rows is None:
             listed += lists.mmaction_rows(text, str(file), notes)
         else:
@@ -142,13 +154,18 @@ def _read(
     return lists.from_mmaction_rows(listed) if listed and not tables else from_rows("table", tables + listed)
 
 
+def _subset_of_metadata(file: Path, root: str) -> str:
+    """Known before the rows are read, since those of a test set need no labels."""
+    return subset_of_folder(file.parent.name) if file.name == METADATA and file.parent != Path(root) else UNASSIGNED
+
+
 def _beside_their_table(rows: list[Row], table: Path, root: str) -> list[Row]:
-    """A table inside the video folder may name the files beside it. Its folder may then give their subset."""
+    """A table inside the video folder may name the files beside it."""
     if not root or Path(root) not in table.parent.parents:
         return rows
     names = [row.name for row in rows[:20]]
     n_beside, n_in_root = (sum(os.path.exists(os.path.join(at, name)) for name in names) for at in (table.parent, root))
     if n_beside <= n_in_root:
         return rows
-    prefix, subset = table.parent.relative_to(root), subset_of_folder(table.parent.name)
-    return [row._replace(name=str(prefix / row.name), subset=row.subset or subset) for row in rows]
+    prefix, subset = str(table.parent.relative_to(root)), subset_of_folder(table.parent.name)
+    return [row._replace(name=os.path.join(prefix, row.name), subset=row.subset or subset) for row in rows]

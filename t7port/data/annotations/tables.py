@@ -29,8 +29,11 @@ GROUPED_DIGITS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 Numbered = list[tuple[int, Cells]]
 
 
-def table_rows(text: str, path: str, chosen: dict[str, str], notes: list[str]) -> list[Row] | None:
-    """The rows of a table, or None if `text` is not one. `chosen` is what --columns says."""
+def table_rows(text: str, path: str, chosen: dict[str, str], notes: list[str], subset: str = "") -> list[Row] | None:
+    """The rows of a table, or None if `text` is not one.
+
+    `chosen` is what --columns says. `subset` is that of rows which have none; by default the file's name gives it.
+    """
     head = text[: 1 << 16]
     heads = {delimiter: list(islice(rows_of(head, delimiter, path), LEADING_ROWS)) for delimiter in DELIMITERS}
     if header := _find_header(heads, chosen):
@@ -49,7 +52,7 @@ def table_rows(text: str, path: str, chosen: dict[str, str], notes: list[str]) -
         return None
     described = str(columns) if header else f"no header; columns taken as {', '.join(WITHOUT_HEADER[: len(cells)])}"
     notes.append(f"{path}: {described}" + (f"; title rows passed over: {position}" if position else ""))
-    return _Reader(path, delimiter, columns).read(text, line)
+    return _Reader(path, delimiter, columns, subset).read(text, line)
 
 
 def _find_header(heads: dict[str, Numbered], chosen: dict[str, str]) -> tuple[str, int] | None:
@@ -60,8 +63,9 @@ def _find_header(heads: dict[str, Numbered], chosen: dict[str, str]) -> tuple[st
             if any(map(has_video_suffix, cells)):
                 break
             known = sum(bool(candidates(cells, role, chosen)) for role in {"path", "label", "youtube_id", *chosen})
+            is_row = len(cells) > 1 or all(len(others) == 1 for other in heads.values() for _, others in other)
             # One word alone is a heading only at the top: further down, a class may be called `action`.
-            if known > most and (known > 1 or position == 0 or _above_videos(rows, position)) and len(cells) > 1:
+            if known > most and (known > 1 or position == 0 or _above_videos(rows, position)) and is_row:
                 best, most = (delimiter, position), known
     return best
 
@@ -91,13 +95,13 @@ def _find_first_row(heads: dict[str, Numbered], path: str) -> tuple[str, int] | 
 
 
 class _Reader:
-    def __init__(self, path: str, delimiter: str, columns: Columns) -> None:
-        self.path, self.delimiter, self.columns = path, delimiter, columns
+    def __init__(self, path: str, delimiter: str, columns: Columns, subset: str) -> None:
+        self.path, self.delimiter, self.columns, self.subset = path, delimiter, columns, subset
         self.flags = [role for role in SUBSET_FLAGS if role in columns.places]
 
     @cached_property
     def named_subset(self) -> str:
-        return subset_in_name(self.path)
+        return self.subset or subset_in_name(self.path)
 
     def read(self, text: str, header_line: int) -> list[Row]:
         headings, places = self.columns.headings, self.columns.places
