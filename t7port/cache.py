@@ -9,7 +9,7 @@ import platformdirs
 
 from t7port.files import replacing
 
-VERSION = 4
+VERSION = 5
 
 
 def _file(kind: str, name: str) -> Path:

@@ -15,9 +15,9 @@ from t7port.errors import VideoError
 from t7port.tasks.allocator import keep_freed_memory
 from t7port.tasks.task_queue import TaskQueue
 from t7port.tasks.worker import report_progress, shared_array
+from t7port.video.compiled import fast_kernels
 from t7port.video.crops import MEAN, Filler, RegionError
 from t7port.video.opening import reopen
-from t7port.video.resizer import fast_kernels
 from t7port.video.source import Source, VideoInfo
 
 

@@ -10,6 +10,7 @@ import socket
 import struct
 import tempfile
 import time
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -78,8 +79,12 @@ class Pulse(SharedBlock):
 
     LAYOUT = struct.Struct("d4096s")
 
+    @cached_property
+    def _memory(self) -> memoryview:
+        return self.view(self.LAYOUT.size).data
+
     def beat(self, subject: str | None = None) -> None:
-        memory = self.view(self.LAYOUT.size).data
+        memory = self._memory
         if subject is None:
             struct.pack_into("d", memory, 0, time.monotonic())
         else:

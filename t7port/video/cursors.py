@@ -1,7 +1,7 @@
 """Two ways to reach a frame of a video file: from the key frame before it, or from the start."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -11,8 +11,8 @@ from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 from t7port.errors import VideoError
-from t7port.tasks.worker import report_progress
 from t7port.video.clock import timed_frames
+from t7port.video.compiled import fast_kernels
 from t7port.video.decoded import Decoded
 from t7port.video.decoder import Decoder, decode
 from t7port.video.packets import read_packets
@@ -26,6 +26,19 @@ SHORT_WALK = 64  # packets that are quicker to pass over than to seek past
 
 class Lost(Exception):
     """The short way did not give the frame that the index describes."""
+
+
+class Request:
+    """The frames that a caller is going to fetch."""
+
+    def __init__(self, positions: Sequence[int]) -> None:
+        self.wanted, self.first, self.last = set(positions), positions[0], positions[-1]
+
+    def can_skip(self, position: int, run_up: int) -> bool:
+        # Frames after the last are kept: the next request may go on from there.
+        if not 0 <= position < self.last:
+            return False
+        return position + run_up < self.first or self.wanted.isdisjoint(range(position, position + run_up + 1))
 
 
 class KeyCursor:
@@ -46,7 +59,8 @@ class KeyCursor:
             self.codec = self.opened.codec
         self.decoded: deque[av.VideoFrame] = deque()
         self.drained = self.skipping = False
-        self.run_up = SKIPPABLE.get(self.codec.name)
+        self.has_checksums = len(index.checksums) > 0
+        self.run_up = None if index.original_size else SKIPPABLE.get(self.codec.name)  # `prepare` writes no B-frames
 
     def _through_container(self, path: str, key: int | None) -> Iterator[av.Packet]:
         self.opened = Decoder(path, self.index.kind, self.index.stream)
@@ -65,42 +79,39 @@ class KeyCursor:
                 self.opened = Decoder(path, self.index.kind, self.index.stream)
         return islice(self.opened.packets(), self.number, None)
 
-    def fetch(self, position: int, wanted: set[int], last: int) -> Decoded:
-        index = self.index
+    def fetch(self, position: int, request: Request) -> Decoded:
+        index, decoded = self.index, self.decoded
         number = index.packets.item(position)
         while True:
-            while not self.decoded:
-                self._feed(wanted, last)
-            frame = self.decoded.popleft()
-            if frame.pts == self.awaited_key and frame.pict_type == PictureType.I:
+            while not decoded:
+                self._feed(request)
+            frame = decoded.popleft()
+            source = frame.pts
+            if source == self.awaited_key and frame.pict_type == PictureType.I:
                 self.awaited_key = None
-            if frame.pts == number and self.awaited_key is None:
+            if source == number and self.awaited_key is None:
                 picture = Decoded(frame, index.display, self.reformatter)
-                if not len(index.checksums) or picture.checksum() == index.checksums.item(position):
+                if not self.has_checksums or picture.checksum(fast_kernels()) == index.checksums.item(position):
                     self.position = position + 1
                     return picture
-            if _position_of(index, frame.pts) > position:
+            if _position_of(index, source) > position:
                 raise Lost
 
-    def _feed(self, wanted: set[int], last: int) -> None:
+    def _feed(self, request: Request) -> None:
         if self.drained:
             raise Lost
-        if self.number % 64 == 0:
-            report_progress()
-        packet = next(self.packets, None)
-        self.drained = packet is None
-        position = _position_of(self.index, self.number)
+        number, packet = self.number, next(self.packets, None)
+        self.number, self.drained = number + 1, packet is None
         if self.run_up is not None:
-            # Frames after `last` are kept: the next request may go on from here.
-            unneeded = 0 <= position < last and wanted.isdisjoint(range(position, position + self.run_up + 1))
+            position = _position_of(self.index, number)
+            unneeded = position not in request.wanted and request.can_skip(position, self.run_up)
             if unneeded != self.skipping:
                 self.skipping, self.codec.skip_frame = unneeded, "NONREF" if unneeded else "DEFAULT"
         try:
-            self.decoded.extend(decode(self.codec, packet, self.number))
+            self.decoded.extend(decode(self.codec, packet, number))
         except av.FFmpegError:
-            if position >= 0:  # otherwise it failed in the scan too
+            if _position_of(self.index, number) >= 0:  # otherwise it failed in the scan too
                 raise
-        self.number += 1
 
     def close(self) -> None:
         self.opened.close()

@@ -10,6 +10,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+PRIME = 2**61 - 1
 UNSPECIFIED, FULL_RANGE = 2, 2  # FFmpeg's numbers for a colour matrix, and for a range
 # The shares of red and blue in luma, for each matrix that FFmpeg can convert. Any other is read as BT.601.
 LUMA_SHARES = {
@@ -76,6 +77,12 @@ class Decoded:
         return self._planes
 
     @property
+    def form(self) -> tuple[Any, ...]:
+        """Pictures of the same form are converted in the same way."""
+        frame = self.frame
+        return frame.height, frame.width, frame.format.name, frame.colorspace, frame.color_range
+
+    @property
     def is_plain_yuv(self) -> bool:
         """Whether it has bytes of Y, and of U and V at half the size, that need no stretching or turning."""
         frame = self.frame
@@ -89,21 +96,28 @@ class Decoded:
         red, blue = LUMA_SHARES.get(frame.colorspace, LUMA_SHARES[UNSPECIFIED])
         return red, blue, frame.color_range == FULL_RANGE or frame.format.name == "yuvj420p"
 
-    def checksum(self) -> int:
+    def checksum(self, kernels: Any = None) -> int:
         """Of every plane and the palette: enough to tell a picture from a wrongly decoded one."""
-        frame = self.frame
-        total = zlib.crc32(self.planes[1].tobytes()) if frame.format.has_palette else 0
-        for rows, used in zip(self.planes, _row_bytes(frame.format.name, frame.width)):
-            # Adding up each row, eight bytes at a time, is several times as fast as hashing it.
-            whole = used // 8 * 8
-            total = zlib.crc32(rows[:, :whole].view(np.uint64).sum(axis=1).data, total)
-            if whole < used:
-                total = zlib.crc32(rows[:, whole:used].tobytes(), total)
+        frame, planes = self.frame, self.planes
+        total = zlib.crc32(planes[1].tobytes()) if frame.format.has_palette else 0
+        for rows, used in zip(planes, _row_bytes(frame.format.name, frame.width)):
+            add_up = kernels.plane_sum if kernels and rows.flags.c_contiguous else plane_sum
+            total = (total * 31 + int(add_up(rows, used))) % PRIME
         return total
 
 
+def plane_sum(rows: NDArray[np.uint8], used: int) -> np.uint64:
+    """Adding eight bytes at a time is several times as fast as hashing. Each row has a weight of its own."""
+    whole = used // 8 * 8
+    sums = rows[:, :whole].view(np.uint64).sum(axis=1)
+    if whole < used:
+        sums += rows[:, whole:used].sum(axis=1, dtype=np.uint64)
+    return sums @ np.arange(1, 2 * len(rows), 2, dtype=np.uint64)
+
+
 def _rows(plane: Any) -> NDArray[np.uint8]:
-    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
+    step = plane.buffer_size // plane.height
+    rows: NDArray[np.uint8] = np.ndarray((plane.height, step), np.uint8, plane)
     return rows[::-1] if plane.line_size < 0 else rows
 
 

@@ -12,6 +12,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from t7port.tasks.worker import report_progress
 from t7port.video.decoder import SELF_DESCRIBING, Decoder, limit
 
 # Codecs that need nothing from the container but `CodecSettings`.
@@ -74,12 +75,13 @@ class PlaceFinder:
 
 
 def read_packets(descriptor: int, places: NDArray[np.int64], first: int) -> Iterator[av.Packet]:
-    for number in range(first, len(places)):
-        offset, size = places[number].tolist()
-        packet: Any = av.Packet(size)  # FFmpeg's own buffer has the padding that codecs read into
-        if os.preadv(descriptor, [packet], offset) < size:
-            return
-        yield packet
+    for start in range(first, len(places), 32):
+        report_progress()
+        for offset, size in places[start : start + 32].tolist():
+            packet: Any = av.Packet(size)  # FFmpeg's own buffer has the padding that codecs read into
+            if os.preadv(descriptor, [packet], offset) < size:
+                return
+            yield packet
 
 
 def is_well_framed(packet: av.Packet, length_size: int) -> bool:

@@ -4,22 +4,21 @@ A float64 clip is the Lua's bit for bit. A float32 clip has the same weights and
 one resizes a video file's Y, U and V planes and turns them into RGB afterwards, which rounds differently.
 """
 
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from t7port.console import notify
 from t7port.torch7.resize import scale
+from t7port.video.compiled import fast_kernels
 from t7port.video.decoded import Decoded
 from t7port.video.source import Frame, Picture, as_frame
-from t7port.video.weights import LANES, TILE, weights
+from t7port.video.weights import BLOCK, LANES, TILE, weights
 
 BYTE_TO_UNIT = np.float32(1 / 255)
 MEAN = np.array([114.7748, 107.7354, 99.4750])
-MEAN_32 = MEAN.astype(np.float32)
-NARROWEST = 2 * LANES  # bytes in a row that the kernels read at once
+LESS_MEAN = -MEAN.astype(np.float32)
 
 
 class Box(NamedTuple):
@@ -37,22 +36,6 @@ class Box(NamedTuple):
 
 
 @cache
-def fast_kernels() -> Any:
-    """The module of compiled loops, or None where this release of Numba cannot build them."""
-    try:
-        from t7port.video import kernels
-
-        rows, clip = np.zeros((1, NARROWEST), np.uint8), np.empty((3, 1, LANES, LANES), np.float32)
-        table = weights(0, 1, LANES)
-        kernels.resize_rgb(rows, *table * 2, MEAN_32, clip, 0, 0, 0)
-        kernels.resize_yuv(rows, rows, rows, *table * 4, _colour_matrix(0.3, 0.1, False), clip, 0, 0, 0)
-    except Exception as error:
-        notify(f"resizing with NumPy, which is slower, because Numba failed with {type(error).__name__}")
-        return None
-    return kernels
-
-
-@cache
 def _colour_matrix(red: float, blue: float, full_range: bool) -> NDArray[np.float32]:
     """From Y, U and V to RGB less the mean, in the form that `resize_yuv` takes. See `Decoded.colours`."""
     green = 1 - red - blue
@@ -65,7 +48,7 @@ def _colour_matrix(red: float, blue: float, full_range: bool) -> NDArray[np.floa
 
 
 def _suits_yuv_kernel(picture: Decoded) -> bool:
-    return picture.is_plain_yuv and picture.shape[1] // 2 >= NARROWEST and picture.planes[0].flags.c_contiguous
+    return picture.is_plain_yuv and all(rows.flags.c_contiguous and rows.shape[1] >= BLOCK for rows in picture.planes)
 
 
 class Resizer:
@@ -76,33 +59,44 @@ class Resizer:
             raise ValueError(f"{target} is not inside a clip of {clip.shape}")
         self.box, self.mirror, self.clip, self.target, self.quick = box, mirror, clip, target, quick
         suits = clip.dtype == np.float32 and clip.flags.c_contiguous and target.height >= LANES and target.width >= TILE
-        self._kernels = fast_kernels() if suits else None
+        self._kernels: Any = fast_kernels() if suits else None
+        self._form: Any = None  # of the last picture; those of one video are nearly always alike
+        self._yuv_arguments: tuple[Any, ...] = ()
+        self._rgb_arguments: tuple[Any, ...] = ()
 
     def write(self, picture: Picture, t: int) -> None:
-        if not self.box.is_inside(picture.shape[0], picture.shape[1]) or not 0 <= t < self.clip.shape[1]:
-            raise ValueError(f"{self.box} is not inside a frame of {picture.shape[:2]}, or the clip has no step {t}")
-        where = self.clip, t, self.target.top, self.target.left
-        if self._kernels and self.quick and isinstance(picture, Decoded) and _suits_yuv_kernel(picture):
-            matrix = _colour_matrix(*picture.colours)
-            self._kernels.resize_yuv(*picture.planes, *self._weights, *self._halved_weights, matrix, *where)
-        elif self._kernels and 4 * picture.shape[1] >= NARROWEST:
+        form = picture.form if isinstance(picture, Decoded) else picture.shape
+        if form != self._form:
+            self._choose_kernel(picture)
+            self._form = form
+        if not 0 <= t < self.clip.shape[1]:
+            raise IndexError(f"the clip has no step {t}")
+        if self._yuv_arguments and isinstance(picture, Decoded):
+            self._kernels.resize_yuv(*picture.planes, t, *self._yuv_arguments)
+        elif self._rgb_arguments:
             frame = np.ascontiguousarray(as_frame(picture))
-            self._kernels.resize_rgb(frame.reshape(len(frame), -1), *self._weights, MEAN_32, *where)
+            self._kernels.resize_rgb(frame.reshape(len(frame), -1), t, *self._rgb_arguments)
         else:
             self._write_as_the_lua(as_frame(picture), t)
+
+    def _choose_kernel(self, picture: Picture) -> None:
+        height, width = picture.shape[:2]
+        if not self.box.is_inside(height, width):
+            raise ValueError(f"{self.box} is not inside a frame of {width}x{height}")
+        self._yuv_arguments = self._rgb_arguments = ()
+        if self._kernels is None:
+            return
+        where = self.clip, self.target.top, self.target.left
+        if self.quick and isinstance(picture, Decoded) and _suits_yuv_kernel(picture):
+            matrix = _colour_matrix(*picture.colours)
+            self._yuv_arguments = (*where, matrix, *self._down_and_across(1), *self._down_and_across(2))
+        elif 4 * width >= BLOCK:
+            self._rgb_arguments = (*where, LESS_MEAN, *self._down_and_across(1))
 
     def _write_as_the_lua(self, frame: Frame, t: int) -> None:
         crop = frame[self.box.slices][:, :: -1 if self.mirror else 1, :3]
         small = scale(crop.astype(np.float32) * BYTE_TO_UNIT, self.target.height, self.target.width)
         self.clip[:, t, *self.target.slices] = (small.astype(np.float64) * 255 - MEAN).transpose(2, 0, 1)
-
-    @cached_property
-    def _weights(self) -> tuple[Any, ...]:
-        return self._down_and_across(1)
-
-    @cached_property
-    def _halved_weights(self) -> tuple[Any, ...]:
-        return self._down_and_across(2)
 
     def _down_and_across(self, subsampling: int) -> tuple[Any, ...]:
         box, target = self.box, self.target

@@ -71,12 +71,14 @@ def store(typing: Any, array: Any, place: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def repeat(typing: Any, number: Any) -> Any:
+def repeat(typing: Any, array: Any, place: Any) -> Any:
+    """One float, sixteen times."""
+
     def generate(context: Any, build: Any, signature: Any, values: Any) -> Any:
-        one = build.insert_element(FLOATS(None), values[0], ir.IntType(32)(0))
+        one = build.load(_address(context, build, array, values[0], values[1], 1), align=4)
         return _shuffle(build, one, one, [0] * LANES)
 
-    return VECTOR(types.float32), generate
+    return VECTOR(array, types.intp), generate
 
 
 @intrinsic

@@ -9,7 +9,7 @@ from av.video.reformatter import VideoReformatter
 
 from t7port.errors import VideoError
 from t7port.video.clock import SECOND, timed_frames
-from t7port.video.cursors import KeyCursor, Lost, StartCursor
+from t7port.video.cursors import KeyCursor, Lost, Request, StartCursor
 from t7port.video.decoded import Decoded, Display
 from t7port.video.decoder import Decoder, blaming, mention_damage
 from t7port.video.source import Source, VideoInfo
@@ -52,16 +52,18 @@ class VideoFile(Source):
         return video.path == self.path and self.index is index_of(self.path)
 
     def pictures(self, wanted: Sequence[int]) -> Iterator[Decoded]:
-        members = set(wanted)
+        if len(wanted) == 0:
+            return
+        request = Request(wanted)
         try:
             with blaming(self.path):
                 for position in wanted:
-                    yield self._fetch(position, members, wanted[-1])
+                    yield self._fetch(position, request)
         except BaseException:
             self.close()  # the cursor skipped frames on the strength of a request that was not finished
             raise
 
-    def _fetch(self, position: int, wanted: set[int], last: int) -> Decoded:
+    def _fetch(self, position: int, request: Request) -> Decoded:
         index = self.index
         if position >= len(index.packets):
             raise VideoError(self.path, "has become shorter since it was scanned")
@@ -76,7 +78,7 @@ class VideoFile(Source):
                 if self._cursor is None or key_frame > self._cursor.position + NEAR:
                     self.close()
                     self._cursor = KeyCursor(self.path, index, key if key_frame else None, self._reformatter)
-            return self._cursor.fetch(position, wanted, last)
+            return self._cursor.fetch(position, request)
         except (Lost, av.FFmpegError):
             self.close()
             self._cursor = StartCursor(self.path, index, self._reformatter)

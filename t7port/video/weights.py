@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from t7port.torch7.resize import taps
 
 LANES = 16  # rows or columns that are computed together
+BLOCK = 2 * LANES  # bytes of a row that are read at once
 TILE = 8  # the side of the squares in which pictures are transposed
 
 

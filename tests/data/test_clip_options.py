@@ -17,7 +17,7 @@ from t7port.data.plans import scoring_clips, training_clip, training_view, valid
 from t7port.data.samples import Sample
 from t7port.data.stream import clips_of
 from t7port.errors import InputError
-from t7port.video import resizer
+from t7port.video.compiled import fast_kernels
 from t7port.video.crops import Filler, to_pictures
 from t7port.video.opening import open_lazily
 from t7port.video.source import VideoInfo
@@ -116,11 +116,12 @@ def test_without_numba_s_internals_clips_are_the_same(tmp_path, monkeypatch, cap
     plans = list(scoring_clips(Sample(video, 1, 3, 0), ClipOptions(test_crops=3)))
     expected = load_batch(plans, (3, 16, 16), np.float32).inputs
     monkeypatch.delitem(sys.modules, "t7port.video.kernels")
+    monkeypatch.delitem(sys.modules, "t7port.video.vectors")
     monkeypatch.delattr(t7port.video, "kernels")
-    monkeypatch.setitem(sys.modules, "numba.core", None)
-    resizer.fast_kernels.cache_clear()
+    monkeypatch.setitem(sys.modules, "numba.extending", None)
+    fast_kernels.cache_clear()
     try:
         assert load_batch(plans, (3, 16, 16), np.float32).inputs == pytest.approx(expected, abs=1e-3)
     finally:
-        resizer.fast_kernels.cache_clear()
+        fast_kernels.cache_clear()
     assert "resizing with NumPy" in capsys.readouterr().err

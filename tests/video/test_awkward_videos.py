@@ -11,6 +11,7 @@ from PIL import Image
 from test_videos import GOP, assert_reads_like, sequential
 
 from t7port import ClipLoader, load_t7, open_video
+from t7port.video.compiled import fast_kernels
 from t7port.video.decoded import Decoded, Display
 from t7port.video.names import has_video_suffix
 
@@ -42,7 +43,7 @@ def test_the_checksum_sees_the_last_byte_of_every_plane(form):
         rows[:, end:] = 9
         assert decoded.checksum() in seen, "padding does not count"
         rows[-1, end - 1] = 1
-        assert decoded.checksum() not in seen
+        assert decoded.checksum(fast_kernels()) == decoded.checksum() not in seen
         seen.add(decoded.checksum())
 
 
