@@ -12,7 +12,7 @@ EXTRAS["dev"] = [
     *EXTRAS["test"],
     "ruff",
     "mypy",
-    "import-linter",
+    "import-linter>=2.18",
     "pandas-stubs",
     "types-openpyxl",
     "types-tqdm",

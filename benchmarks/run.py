@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import loading
+import networks
 import torch
 from measure import PEER, PROBE, T7PORT, flags, in_turn, number, output, row, seconds, training
 
@@ -19,7 +20,8 @@ from t7port.commands.demo.drawing import draw_videos
 from t7port.evaluation.finding import find_videos
 from t7port.runtime.hardware import native_half_types
 
-ROWS = (*loading.ROWS, "training", "gpu", "inference", "start", "others", "commands", "scale", "files")
+ELSEWHERE = loading.ROWS | networks.ROWS  # rows that have files of their own
+ROWS = (*ELSEWHERE, "training", "gpu", "inference", "start", "others", "commands", "scale", "files")
 
 
 class Bench:
@@ -246,4 +248,4 @@ if __name__ == "__main__":
         os.environ["T7PORT_CACHE"] = os.path.join(temporary, "cache")
         bench = Bench(given, Path(temporary))
         for name in given.rows:
-            (loading.ROWS.get(name) or getattr(Bench, name))(bench)
+            (ELSEWHERE.get(name) or getattr(Bench, name))(bench)

@@ -150,10 +150,9 @@ def is_plain(layer: nn.Module, *classes: type) -> bool:
     return type(layer) in classes and not any(hooks) and "forward" not in vars(layer)
 
 
-def is_dense(conv: Any) -> bool:
-    """Whether a convolution has no groups, no dilation, and a fixed padding of zeros."""
-    zero_padded = conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
-    return conv.groups == 1 and conv.dilation == (1, 1, 1) and zero_padded
+def is_undilated(conv: Any) -> bool:
+    """Whether a convolution has no dilation, and a fixed padding of zeros."""
+    return conv.dilation == (1, 1, 1) and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
 
 
 def is_dense_pool(pool: Any) -> bool:

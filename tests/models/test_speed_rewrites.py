@@ -1,24 +1,33 @@
 """Every rewrite against the plain form, in float64 so that only a mistake could show."""
 
 import copy
+import importlib
 import shutil
+from unittest import mock
 
 import own_networks
 import pytest
 import torch
 from helpers import TINY
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 from t7port import load_model, read_run, train
 from t7port.models.architectures.lua import resnet
-from t7port.models.fast import lanes, rewrites, stacked, temporal
+from t7port.models.fast import convolution, lanes, layers, rewrites, spatial, stacked
 from t7port.models.initialisation import draw_weights
 from t7port.models.layers import BatchNorm, Conv
 from t7port.models.model import CUSTOM, Model
 from t7port.models.surgery import torch7_model
 from t7port.torch7.random import Torch7RNG
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_layers_count_too():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(layers, "LEAST_INPUTS", 0)
+        yield
 
 
 def assert_trains_alike(plain, x, tolerance=1e-9):
@@ -35,9 +44,9 @@ def assert_trains_alike(plain, x, tolerance=1e-9):
     torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
 
 
-def drawn(*layers):
+def drawn(*modules):
     torch.manual_seed(0)
-    network = nn.Sequential(*layers).double()
+    network = nn.Sequential(*modules).double()
     draw_weights(network, Torch7RNG())
     return network
 
@@ -58,8 +67,40 @@ def test_frames_stacked_as_channels(channels, size, stride, padding, more_frames
 
 
 def test_convolution_in_chunks(monkeypatch):
-    monkeypatch.setattr(temporal, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(convolution, "CHUNK_BYTES", 1)
     assert_trains_alike(drawn(Conv(2, 3, 3, 1, 1)), torch.randn(5, 2, 8, 24, 24).double())
+
+
+@settings(max_examples=30)
+@given(
+    st.tuples(*[st.integers(1, 11)] * 3), st.tuples(*[st.integers(32, 50)] * 2), st.sampled_from([1, 3]), st.booleans()
+)
+def test_tiles(volume, channels, depth, bias):
+    """They exist only in float32, so they are held to torch's float64 relative to the largest value."""
+    plain = drawn(Conv(*channels, (depth, 3, 3), 1, (depth // 2, 1, 1), bias=bias))
+    x, results = torch.randn(3, channels[0], *volume).double(), []
+    fast = copy.deepcopy(plain).float()
+    rewrites.rewrite(fast)
+    fast[0].least_tiles = 1
+    with mock.patch.object(layers, "lanes_are_narrow", lambda: True):
+        assert fast[0].method_for(x.shape, torch.float32).tiled
+        for network, inputs in ((plain, x.requires_grad_()), (fast, x.detach().float().requires_grad_())):
+            output = network(inputs)
+            results.append([output, *torch.autograd.grad(output.sin().sum(), [inputs, *network.parameters()])])
+    for expected, found in zip(*results):
+        assert (found - expected).abs().max() <= 3e-5 * expected.abs().max()
+
+
+def test_without_the_compiled_loops_there_are_no_tiles(monkeypatch, request):
+    monkeypatch.setattr(spatial, "_kernels", lambda: importlib.import_module("numba.gone"))
+    layers._works.cache_clear()
+    request.addfinalizer(layers._works.cache_clear)
+    assert not layers.FastConv(32, 32, 3, 1, 1).method_for((8, 32, 8, 16, 16), torch.float32).tiled
+
+
+@given(st.tuples(*[st.integers(1, 2)] * 3), st.booleans())
+def test_pointwise_convolution(stride, bias):
+    assert_trains_alike(drawn(Conv(2, 3, 1, stride, bias=bias), nn.ReLU(True)), torch.randn(3, 2, 3, 4, 5).double())
 
 
 @pytest.mark.parametrize("signs", [(1, 1, 1), (1, -1, -1)])
@@ -92,7 +133,7 @@ def as_own_model(network):
     "settings, rewritten",
     [
         ({"padding": 1}, True),
-        ({"padding": 1, "groups": 3}, False),
+        ({"padding": 1, "groups": 3}, True),
         ({"padding": 2, "dilation": 2}, False),
         ({"padding": 1, "padding_mode": "circular"}, False),
         ({"padding": "same"}, False),
@@ -105,14 +146,14 @@ def test_torch_s_own_layers_are_rewritten_only_where_fully_supported(settings, r
         plain = nn.Sequential(nn.Conv3d(3, 3, 3, **settings), nn.BatchNorm3d(3), nn.ReLU(), pool).double()
         assert_trains_alike(plain, torch.randn(2, 3, 8, 5, 6).double())
     rewrites.rewrite(plain)
-    assert isinstance(plain[0], rewrites.FastConv) == rewritten
+    assert isinstance(plain[0], layers.FastConv) == rewritten
 
 
 def test_a_forward_that_needs_contiguous_tensors_still_gets_fast_convolutions():
     model, device = as_own_model(own_networks.Grouped(4).eval()), torch.device("cpu")
     clips = model.example_clips(5)
     for fast in (rewrites.for_training(model).eval(), rewrites.for_inference(model, model.network, device)):
-        assert any(isinstance(layer, rewrites.FastConv) for layer in fast.modules())
+        assert any(isinstance(layer, layers.FastConv) for layer in fast.modules())
         torch.testing.assert_close(fast(clips), model.network(clips), atol=1e-5, rtol=1e-4)
 
 
@@ -125,8 +166,8 @@ def test_where_a_private_operator_fails_the_plain_way_is_taken(private, monkeypa
 
     owner, _, name = private.rpartition(".")
     monkeypatch.setattr(torch.ops.aten if "aten" in owner else torch, name, gone)
-    rewrites._works.cache_clear()
-    request.addfinalizer(rewrites._works.cache_clear)
+    layers._works.cache_clear()
+    request.addfinalizer(layers._works.cache_clear)
     plain, x = load_model(TINY), torch.randn(4, 3, 8, 20, 24) * 60
     fast = rewrites.for_inference(torch7_model(plain), plain, torch.device("cpu"))
     torch.testing.assert_close(fast(x), plain(x), atol=1e-4, rtol=1e-4)

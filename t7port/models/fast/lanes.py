@@ -1,28 +1,48 @@
-"""Evaluation on a CPU, a few clips at a time."""
+"""Lanes: threads that each take clips of their own, with a share of the CPU's cores.
+
+Activations then stay in a core's cache, and no core waits for another after every small operation.
+"""
 
 import math
 import os
 import queue
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+T = TypeVar("T")
 PIECE_VALUES = 4 * 3 * 16 * 112 * 112
 MOST_LANES = 4
+
+
+_this_thread = threading.local()
+
+
+def _count_lanes(n_threads: int) -> int:
+    return max(n for n in range(1, MOST_LANES + 1) if n_threads % n == 0)
+
+
+def lanes_are_narrow() -> bool:
+    """Whether a lane has so few cores that little is lost when it works on only one of them."""
+    n_threads = torch.get_num_threads()
+    return (n_threads if hasattr(_this_thread, "is_lane") else n_threads // _count_lanes(n_threads)) <= 2
 
 
 @cache
 def _lanes(n_threads: int) -> tuple[int, ThreadPoolExecutor]:
     """How many lanes there are, and their threads. Each has an equal share of torch's."""
-    count = max(n for n in range(1, MOST_LANES + 1) if n_threads % n == 0)
+    count = _count_lanes(n_threads)
     pool, all_begun = ThreadPoolExecutor(count, "lane"), threading.Barrier(count)
 
     def begin(_: int) -> None:
         torch.get_num_threads()  # a thread takes the default when it first asks, which must not be later
         torch.set_num_threads(n_threads // count)
+        _this_thread.is_lane = True
         all_begun.wait()
 
     list(pool.map(begin, range(count)))
@@ -30,8 +50,25 @@ def _lanes(n_threads: int) -> tuple[int, ThreadPoolExecutor]:
     return count, pool
 
 
+def split(items: range, count: int) -> list[range]:
+    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
+
+
+def share_out(work: Callable[[range], T], n_items: int) -> list[T]:
+    """Give each lane an equal run of the items, with no gradients. Where lanes would not help, do them all here."""
+    count, inference = _count_lanes(torch.get_num_threads()), torch.is_inference_mode_enabled()
+
+    def in_a_lane(items: range) -> T:
+        with torch.inference_mode(inference), torch.no_grad():
+            return work(items)
+
+    if hasattr(_this_thread, "is_lane") or not 1 < count <= n_items or not lanes_are_narrow():
+        return [in_a_lane(range(n_items))]
+    return list(_lanes(torch.get_num_threads())[1].map(in_a_lane, split(range(n_items), count)))
+
+
 class InLanes(nn.Module):
-    """Gives cores clips of their own, so that activations stay in their caches and none waits for another."""
+    """Evaluates a whole network in the lanes, a few clips at a time."""
 
     def __init__(self, networks: list[nn.Module]) -> None:
         """`networks` has one for each lane. They may all be the same, if it is safe to use from several threads."""

@@ -13,12 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 MAX_FRAMES = 64  # the cost of mixing grows with the square of this
+WINOGRAD_POINTS = (1, -1, 0.5, -2, 0)  # they magnify rounding errors little; the first carries the bias
 WORTHWHILE = 0.8  # of the plain number of products
-CHUNK_BYTES = 12 << 20  # of products at a time for each of up to four threads, so that they stay in the cache
-LEAST_ROWS = 1024  # but no fewer pixels than this in a 2D convolution
 
 
 class Plan(NamedTuple):
@@ -28,7 +26,7 @@ class Plan(NamedTuple):
     slices: Tensor  # J x k
     combine: Tensor  # T' x J
     bias: list[float]
-    taps: list[tuple[int, int]]  # (frame, slice) of each product, if they are not mixed at all
+    taps: list[int]  # the slice of each product, if they are not mixed at all
 
 
 def _direct(length: int, size: int, stride: int, padding: int) -> tuple[Any, ...]:
@@ -36,7 +34,7 @@ def _direct(length: int, size: int, stride: int, padding: int) -> tuple[Any, ...
     products = [(t, t * stride + s - padding, s) for t in range(outputs) for s in range(size)]
     output, frame, tap = np.array([p for p in products if 0 <= p[1] < length]).reshape(-1, 3).T
     first = np.diff(output, prepend=-1) != 0
-    return np.eye(length)[frame], np.eye(size)[tap], np.eye(outputs)[output].T, first, list(zip(frame, tap))
+    return np.eye(length)[frame], np.eye(size)[tap], np.eye(outputs)[output].T, first, tap.tolist()
 
 
 def _fourier(length: int, size: int, padding: int) -> tuple[Any, ...]:
@@ -60,19 +58,32 @@ def _fourier(length: int, size: int, padding: int) -> tuple[Any, ...]:
     return mix_frames, mix_slices, combine.T, np.eye(len(rows))[0] * period, []
 
 
+def winograd_matrices() -> tuple[np.ndarray, ...]:
+    """Four outputs of a convolution by three taps, from six products.
+
+    outputs = to_outputs @ ((from_inputs @ six inputs) * (from_taps @ three taps) + bias * b)
+    """
+
+    def evaluation(terms: int) -> np.ndarray:  # of a polynomial, at five points and at infinity
+        return np.vstack([np.vander(WINOGRAD_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+    return np.linalg.inv(evaluation(6)).T, evaluation(3), evaluation(4).T, np.eye(6)[0]
+
+
 def _winograd(length: int) -> tuple[Any, ...]:
     """Three slices, padded by one: six products for every four frames, or three for two."""
     if length == 2:
         frames, slices = [[1, 1], [0, 1], [1, 0]], [[0, 1, 0], [0, -1, 1], [1, -1, 0]]
         return np.array(frames), np.array(slices), np.array([[1, 1, 0], [1, 0, 1]]), [1, 0, 0], []
-
-    def evaluation(terms: int) -> np.ndarray:  # of a polynomial, at five points and at infinity
-        return np.vstack([np.vander([1, -1, 0.5, -2, 0], terms, increasing=True), np.eye(terms)[-1]])
-
+    from_inputs, from_taps, to_outputs, bias = winograd_matrices()
     tiles = range(-(-length // 4))
-    mix_frames = np.vstack([np.linalg.inv(evaluation(6)).T @ np.eye(6, length, 4 * tile - 1) for tile in tiles])
-    combine = np.kron(np.eye(len(tiles)), evaluation(4).T)[:length]
-    return mix_frames, np.tile(evaluation(3), (len(tiles), 1)), combine, [1, 0, 0, 0, 0, 0] * len(tiles), []
+    mix_frames = np.vstack([from_inputs @ np.eye(6, length, 4 * tile - 1) for tile in tiles])
+    combine = np.kron(np.eye(len(tiles)), to_outputs)[:length]
+    return mix_frames, np.tile(from_taps, (len(tiles), 1)), combine, np.tile(bias, len(tiles)), []
+
+
+# For a kernel that is one frame deep: every frame is a clip of its own, and nothing is mixed.
+FRAME_BY_FRAME = Plan(torch.ones(1, 1), torch.ones(1, 1), torch.ones(1, 1), [1.0], [0])
 
 
 @lru_cache(maxsize=256)
@@ -93,146 +104,20 @@ def plan_for(length: int, size: int, stride: int, padding: int, dtype: torch.dty
     return Plan(matrices[0], matrices[1], matrices[2], [float(b) for b in bias], taps)
 
 
-def _as_images(rows: Tensor, like: tuple[int, ...]) -> Tensor:
-    """Rows of pixels with channels last, as a batch for `conv2d`."""
-    channels, height, width = like
-    return rows.view(-1, height, width, channels).permute(0, 3, 1, 2)
+def mix_kernel(weight: Tensor, plan: Plan) -> Tensor:
+    """The 2D kernel of each product: J x outputs x height x width x inputs."""
+    slices = weight.permute(2, 0, 3, 4, 1).to(plan.slices.dtype)
+    if plan.taps:  # no need to touch the slices that fall on padding
+        return torch.stack([slices[tap] for tap in plan.taps])
+    return (plan.slices @ slices.reshape(len(slices), -1)).view(-1, *slices.shape[1:])
 
 
-def _by_time(volumes: Tensor) -> Tensor:
-    """N x C x T x H x W as N x T x HWC. Free, if the channels are last in memory."""
-    return volumes.permute(0, 2, 3, 4, 1).reshape(len(volumes), volumes.shape[2], -1)
-
-
-def _as_volumes(by_time: Tensor, like: tuple[int, ...]) -> Tensor:
-    channels, height, width = like
-    return by_time.view(*by_time.shape[:2], height, width, channels).permute(0, 4, 1, 2, 3)
-
-
-def _spread(matrix: Tensor, by_time: Tensor) -> Tensor:
-    """N x T x P to J x N x P."""
-    out = by_time.new_empty(len(matrix), len(by_time), by_time.shape[2])
-    for n, clip in enumerate(by_time):
-        torch.mm(matrix, clip, out=out[:, n])
-    return out
-
-
-def _put(rows: Tensor, images: Tensor) -> None:
-    """Called on each result as it appears, while it is in the cache."""
-    _as_images(rows, images.shape[1:]).copy_(images)
-
-
-def _gather(matrix: Tensor, stacked: Tensor, out: Tensor) -> None:
-    """J x N x P into `out`, N x T x P."""
-    for n, clip in enumerate(out):
-        torch.mm(matrix, stacked[:, n], out=clip)
-
-
-def mix_kernel(weight: Tensor, plan: Plan) -> list[Tensor]:
-    """The 2D kernel of each product."""
-    slices = weight.permute(2, 0, 3, 4, 1)
-    if plan.taps:
-        kernels = {tap: slices[tap].to(plan.slices.dtype).contiguous() for tap in {tap for _, tap in plan.taps}}
-        return [kernels[tap].permute(0, 3, 1, 2) for _, tap in plan.taps]
-    mixed = plan.slices @ slices.to(plan.slices.dtype).reshape(len(slices), -1)
-    return list(mixed.view(-1, *slices.shape[1:]).permute(0, 1, 4, 2, 3))
-
-
-def packed(kernels: list[Tensor], x: Tensor, stride: Any, padding: Any) -> list[Tensor]:
-    """The kernels in oneDNN's own order, which it would otherwise make anew for every call."""
-    if x.dtype != torch.float32 or not torch.backends.mkldnn.is_available():  # other types depend on the CPU
-        return kernels
-    images = [len(x), x.shape[1], *x.shape[3:]]
-    distinct = {kernel.data_ptr(): kernel for kernel in kernels}
-    pack = torch.ops.mkldnn._reorder_convolution_weight
-    done = {address: pack(kernel, padding, stride, [1, 1], 1, images) for address, kernel in distinct.items()}
-    return [done[kernel.data_ptr()] for kernel in kernels]
-
-
-def _conv2d(images: Tensor, kernel: Tensor, bias: Tensor | None, stride: Any, padding: Any) -> Tensor:
-    if kernel.is_mkldnn:
-        return torch.mkldnn_convolution(images, kernel, bias, padding, stride, [1, 1], 1)
-    return functional.conv2d(images, kernel, bias, stride, padding)
-
-
-def _chunks(x: Tensor, plan: Plan, out_shape: tuple[int, ...]) -> list[slice]:
-    channels, height, width = out_shape
-    per_clip = len(plan.frames) * max(channels * height * width, x[0, :, 0].numel()) * x.element_size()
-    room = CHUNK_BYTES * min(torch.get_num_threads(), 4)
-    count = -(-len(x) // max(room // per_clip, -(-LEAST_ROWS // (height * width))))
-    return [slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count)]
-
-
-def convolve(x: Tensor, kernels: list[Tensor], bias: Tensor | None, plan: Plan, stride: Any, padding: Any) -> Tensor:
-    """The forward pass. `stride` and `padding` are those of height and width."""
-    in_shape = x.shape[1], *x.shape[3:]
-    sides = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(x.shape[3:], kernels[0].shape[2:], stride, padding))
-    out_shape = len(kernels[0]), *sides
-    biases = [None if bias is None or not share else (bias * share).to(x.dtype) for share in plan.bias]
-    inputs = _by_time(x)
-    out = x.new_empty(len(x), len(plan.combine), int(np.prod(out_shape)))
-    for chunk in _chunks(x, plan, out_shape):
-        mixed = _spread(plan.frames, inputs[chunk])
-        products = out.new_empty(*mixed.shape[:2], out.shape[2])
-        for rows, product, kernel, share in zip(mixed, products, kernels, biases):
-            _put(product, _conv2d(_as_images(rows, in_shape), kernel, share, stride, padding))
-        _gather(plan.combine, products, out[chunk])
-    return _as_volumes(out, out_shape)
-
-
-class Convolution(torch.autograd.Function):
-    """`convolve` with gradients. It keeps only its input, as the plain convolution does."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, stride: Any, padding: Any
-    ) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        ctx.setting = plan, stride, padding
-        return convolve(x, mix_kernel(weight, plan), bias, plan, stride, padding).detach()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        (x, weight), (plan, stride, padding) = ctx.saved_tensors, ctx.setting
-        for_input, for_weight, for_bias = ctx.needs_input_grad[:3]
-        in_shape, out_shape = (x.shape[1], *x.shape[3:]), (gradient.shape[1], *gradient.shape[3:])
-        inputs, gradients, kernels = _by_time(x), _by_time(gradient), mix_kernel(weight, plan)
-        to_input = inputs.new_empty(inputs.shape) if for_input else None
-        to_kernels: list[Any] = [None] * len(kernels)
-        to_bias = weight.new_zeros(len(weight))
-        for chunk in _chunks(x, plan, out_shape):
-            mixed, to_products = (
-                _spread(plan.frames, inputs[chunk]),
-                _spread(plan.combine.T, gradients[chunk]),
-            )
-            for j, kernel in enumerate(kernels):
-                wanted = [for_input, for_weight, for_bias and plan.bias[j] != 0]
-                images = _as_images(to_products[j], out_shape), _as_images(mixed[j], in_shape)
-                parts = torch.ops.aten.convolution_backward(
-                    *images, kernel, [len(weight)], stride, padding, [1, 1], False, [0, 0], 1, wanted
-                )
-                if for_input:
-                    _put(mixed[j], parts[0])  # its own values have been used
-                if for_weight:
-                    to_kernels[j] = parts[1].to(weight.dtype) if to_kernels[j] is None else to_kernels[j].add_(parts[1])
-                if wanted[2]:
-                    to_bias.add_(parts[2], alpha=plan.bias[j])
-            if to_input is not None:
-                _gather(plan.frames.T, mixed, to_input[chunk])
-        return (
-            None if to_input is None else _as_volumes(to_input, in_shape),
-            _unmix_kernel(to_kernels, weight, plan) if for_weight else None,
-            to_bias if for_bias else None,
-            *[None] * 3,
-        )
-
-
-def _unmix_kernel(to_kernels: list[Tensor], weight: Tensor, plan: Plan) -> Tensor:
+def unmix_kernel(to_kernels: Tensor, weight: Tensor, plan: Plan) -> Tensor:
+    """The gradient of `mix_kernel`."""
     if plan.taps:
         to_weight = torch.zeros_like(weight)
-        for (_, tap), part in zip(plan.taps, to_kernels):
-            to_weight[:, :, tap].add_(part)
+        for tap, part in zip(plan.taps, to_kernels):
+            to_weight[:, :, tap].add_(part.permute(0, 3, 1, 2))
         return to_weight
-    stacked = torch.stack([part.permute(0, 2, 3, 1) for part in to_kernels])
-    slices = plan.slices.T.to(weight.dtype) @ stacked.view(len(stacked), -1)
-    return torch.empty_like(weight).copy_(slices.view(-1, *stacked.shape[1:]).permute(1, 4, 0, 2, 3))
+    slices = plan.slices.T.to(weight.dtype) @ to_kernels.view(len(to_kernels), -1)
+    return torch.empty_like(weight).copy_(slices.view(-1, *to_kernels.shape[1:]).permute(1, 4, 0, 2, 3))

@@ -23,9 +23,9 @@ from t7port.models.layers import (
     LogSoftmax,
     Scale,
     Sum,
-    is_dense,
     is_dense_pool,
     is_plain,
+    is_undilated,
     triple,
 )
 
@@ -74,7 +74,7 @@ def _with_sized_flattens(sequence: Any) -> list[nn.Module]:
 
 
 def _fields(layer: Any) -> Tree:
-    if is_plain(layer, *CONVOLUTIONS) and is_dense(layer):
+    if is_plain(layer, *CONVOLUTIONS) and is_undilated(layer) and layer.groups == 1:
         planes = {"nInputPlane": layer.in_channels, "nOutputPlane": layer.out_channels}
         return {"class": "VolumetricConvolution", **planes, **_window(layer)}
     if is_dense_pool(layer):

@@ -1,0 +1,132 @@
+"""A 3D convolution on a CPU: frames are mixed as `temporal` plans, then convolved in 2D as `spatial` does it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from t7port.models.fast import lanes, temporal
+from t7port.models.fast.spatial import Direct, Pair, Tiled
+
+CHUNK_BYTES = 12 << 20  # of products at a time for each thread, so that they stay in the cache
+LEAST_PIXELS = 1024  # but no fewer than this in a 2D convolution
+
+
+class Method(NamedTuple):
+    """How a layer is computed for inputs of one shape. Sizes are those of height and width."""
+
+    plan: temporal.Plan
+    tiled: bool
+    size: Pair
+    stride: Pair
+    padding: Pair
+    groups: int
+
+    def prepare(self, weight: Tensor, dtype: torch.dtype) -> Direct | Tiled:
+        kernels = temporal.mix_kernel(weight.detach(), self.plan).to(dtype)
+        return Tiled(kernels) if self.tiled else Direct(kernels, self.stride, self.padding, self.groups)
+
+    def output_sides(self, height: int, width: int) -> list[int]:
+        sides = zip((height, width), self.size, self.stride, self.padding)
+        return [(side + 2 * padding - size) // stride + 1 for side, size, stride, padding in sides]
+
+
+def _channels_last(volumes: Tensor, plan: temporal.Plan) -> Tensor:
+    """N x C x T x H x W as N x T x H x W x C. Free, if the channels are last in memory."""
+    clips = volumes.detach().permute(0, 2, 3, 4, 1).contiguous()
+    return clips.flatten(0, 1)[:, None] if plan is temporal.FRAME_BY_FRAME else clips
+
+
+def _channels_first(clips: Tensor, count: int) -> Tensor:
+    return clips.view(count, -1, *clips.shape[2:]).permute(0, 4, 1, 2, 3)
+
+
+def _mix(matrix: Tensor, clips: Tensor) -> Tensor:
+    """N x T x H x W x C to J x N x H x W x C."""
+    if matrix.numel() == 1:  # one frame and one product
+        return clips.transpose(0, 1)
+    mixed = clips.new_empty(len(matrix), len(clips), *clips.shape[2:])
+    for n, clip in enumerate(clips):
+        torch.mm(matrix, clip.flatten(1), out=mixed[:, n].flatten(1))
+    return mixed
+
+
+def _room_for_products(matrix: Tensor, out: Tensor) -> Tensor:
+    return out.transpose(0, 1) if matrix.numel() == 1 else out.new_empty(matrix.shape[1], len(out), *out.shape[2:])
+
+
+def _combine(matrix: Tensor, products: Tensor, out: Tensor) -> None:
+    """J x N x H x W x C, in `_room_for_products`, into `out`."""
+    if matrix.numel() > 1:
+        for n, clip in enumerate(out):
+            torch.mm(matrix, products[:, n].flatten(1), out=clip.flatten(1))
+
+
+def _chunks(clips: range, n_products: int, inputs: Tensor, outputs: Tensor) -> Iterator[slice]:
+    per_clip = n_products * max(inputs[0, 0].numel(), outputs[0, 0].numel()) * inputs.element_size()
+    room = CHUNK_BYTES * min(torch.get_num_threads(), 4) // (4 if n_products == 1 else 1)
+    count = math.ceil(len(clips) / max(room // per_clip, math.ceil(LEAST_PIXELS / math.prod(outputs.shape[2:4]))))
+    for part in lanes.split(clips, count):
+        yield slice(part.start, part.stop)
+
+
+def convolve(x: Tensor, kernels: Direct | Tiled, bias: Tensor | None, channels: int, method: Method) -> Tensor:
+    """The forward pass, to this many `channels`."""
+    plan = method.plan
+    biases = [None if bias is None or not share else (bias.detach() * share).to(x.dtype) for share in plan.bias]
+    inputs = _channels_last(x, plan)
+    out = inputs.new_empty(len(inputs), len(plan.combine), *method.output_sides(*x.shape[3:]), channels)
+
+    def forward(clips: range) -> None:
+        for chunk in _chunks(clips, len(biases), inputs, out):
+            mixed, products = _mix(plan.frames, inputs[chunk]), _room_for_products(plan.combine, out[chunk])
+            for j, share_of_bias in enumerate(biases):
+                kernels.forward(j, mixed[j], share_of_bias, products[j])
+            _combine(plan.combine, products, out[chunk])
+
+    lanes.share_out(forward, len(inputs))
+    return _channels_first(out, len(x))
+
+
+class Convolution(torch.autograd.Function):
+    """`convolve` with gradients. Of the activations it keeps only its input, as the plain convolution does."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, method: Method) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.method = method
+        return convolve(x, method.prepare(weight, x.dtype), bias, len(weight), method).detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        (x, weight), plan = ctx.saved_tensors, ctx.method.plan
+        for_input, for_weight, for_bias = ctx.needs_input_grad[:3]
+        inputs, gradients = _channels_last(x, plan), _channels_last(gradient, plan)
+        kernels = ctx.method.prepare(weight, x.dtype)
+        to_input = torch.empty_like(inputs) if for_input else None
+
+        def backward(clips: range) -> Tensor:
+            to_stack = torch.zeros_like(kernels.stack, dtype=weight.dtype) if for_weight else weight.new_zeros(())
+            for chunk in _chunks(clips, len(plan.bias), inputs, gradients):
+                mixed, to_products = _mix(plan.frames, inputs[chunk]), _mix(plan.combine.T, gradients[chunk])
+                to_mixed = None if to_input is None else _room_for_products(plan.frames.T, to_input[chunk])
+                for j in range(len(mixed)):
+                    to_images = None if to_mixed is None else to_mixed[j]
+                    to_kernel = kernels.backward(j, mixed[j], to_products[j], to_images, for_weight)
+                    if for_weight:
+                        to_stack[j] += to_kernel
+                if to_input is not None and to_mixed is not None:
+                    _combine(plan.frames.T, to_mixed, to_input[chunk])
+            return to_stack
+
+        to_stack, *others = lanes.share_out(backward, len(inputs))
+        for other in others:
+            to_stack += other
+        return (
+            None if to_input is None else _channels_first(to_input, len(x)),
+            temporal.unmix_kernel(kernels.to_kernels(to_stack), weight, plan) if for_weight else None,
+            gradients.flatten(0, 3).sum(0, dtype=weight.dtype) if for_bias else None,
+            None,
+        )

@@ -1,0 +1,170 @@
+"""The classes that plain layers take on. Each chooses the fastest way for the input that it gets."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from t7port.models.fast import stacked, temporal
+from t7port.models.fast.convolution import Convolution, Method, convolve
+from t7port.models.fast.fused_pool import conv_norm_relu_pool
+from t7port.models.fast.lanes import lanes_are_narrow
+from t7port.models.fast.spatial import Direct, Tiled, count_tiles
+from t7port.models.layers import BatchNorm, is_dense_pool, is_plain
+
+# Below these, moving the data about costs as much as the saved multiplications do.
+LEAST_CHANNELS = 32  # for tiles
+LEAST_INPUTS = 32  # of one output of a 2D convolution, for mixing along time
+
+
+def _working_type(x: Tensor) -> torch.dtype:
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None, stride: tuple[int, ...]) -> Tensor:
+    """A 1 x 1 x 1 convolution is a matrix multiplication, which torch does faster."""
+    pixels = x[:, :, :: stride[0], :: stride[1], :: stride[2]].permute(0, 2, 3, 4, 1).contiguous()
+    return nn.functional.linear(pixels, weight.flatten(1), bias).permute(0, 4, 1, 2, 3)
+
+
+class FastConv(nn.Conv3d):
+    """Fewer multiplications on a CPU (see `convolution`), and fuller tensor cores on a GPU (`stacked`)."""
+
+    least_tiles = 64  # in a batch, to be worth transforming the kernels for
+    contiguous_output = False  # by themselves, the fast ways give channels last
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.in_output_format(self.convolve(x, self.weight, self.bias))
+
+    def in_output_format(self, x: Tensor) -> Tensor:
+        return x.contiguous() if self.contiguous_output else x
+
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        dtype = _working_type(x)
+        if x.dim() == 5 and x.numel() > 0:
+            if x.is_cuda:
+                if self.groups == 1 and stacked.applies(x, weight):
+                    return stacked.convolve(x.to(dtype), weight, bias, self.stride, self.padding)
+            elif self.kernel_size == (1, 1, 1) and self.padding == (0, 0, 0) and self.groups == 1:
+                return pointwise(x, weight, bias, self.stride)
+            elif (method := self.method_for(x.shape, dtype)) and _works(_mixing_along_time):
+                with torch.autocast("cpu", enabled=False):
+                    return self.by_method(x.to(dtype), weight, bias, method)
+        return nn.functional.conv3d(x, weight, bias, self.stride, self.padding, 1, self.groups)
+
+    def method_for(self, shape: torch.Size, dtype: torch.dtype) -> Method | None:
+        """None where torch's own convolution is as fast."""
+        count, _, length, height, width = shape
+        size, stride, padding = self.kernel_size, self.stride, cast(tuple[int, ...], self.padding)
+        is_2d = (size[0], stride[0], padding[0]) == (1, 1, 0)
+        tiled = (
+            (size[1:], stride[1:], padding[1:], self.groups, dtype) == ((3, 3), (1, 1), (1, 1), 1, torch.float32)
+            and min(self.in_channels, self.out_channels) >= LEAST_CHANNELS
+            and count_tiles(count * length if is_2d else count, height, width) >= self.least_tiles
+            and lanes_are_narrow()  # each transforms its tiles on one core
+            and _works(_tiles)
+        )
+        if is_2d:
+            plan = temporal.FRAME_BY_FRAME if tiled else None
+        elif self.in_channels // self.groups * size[1] * size[2] >= LEAST_INPUTS:
+            plan = temporal.plan_for(length, size[0], stride[0], padding[0], dtype)
+        else:
+            plan = None
+        return plan and Method(plan, tiled, size[1:], stride[1:], padding[1:], self.groups)
+
+    def by_method(self, x: Tensor, weight: Tensor, bias: Tensor | None, method: Method) -> Tensor:
+        return Convolution.apply(x, weight, bias, method)
+
+
+class FixedConv(FastConv):
+    """For weights that no longer change, and so are prepared only once."""
+
+    least_tiles = 16
+    prepared: tuple[Method, Direct | Tiled] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"prepared": None}  # packed kernels cannot be copied
+
+    def by_method(self, x: Tensor, weight: Tensor, bias: Tensor | None, method: Method) -> Tensor:
+        prepared = self.prepared  # other lanes may set it meanwhile
+        # Tiles that are ready serve a smaller batch too, so that the last one does not prepare everything again.
+        if prepared is None or prepared[0].plan is not method.plan or (method.tiled and not prepared[0].tiled):
+            kernels = method.prepare(weight, x.dtype)
+            if isinstance(kernels, Direct) and x.dtype == torch.float32 and _works(_packing):
+                kernels.pack([len(x), x.shape[1], *x.shape[3:]])
+            prepared = self.prepared = method, kernels
+        return convolve(x, prepared[1], bias, len(weight), prepared[0])
+
+
+class FastSequential(nn.Sequential):
+    """Pools before it normalises and rectifies, which leaves far fewer values to do that to."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        while layers:
+            if _is_fusable(layers[:4]) and len(x) > 1:
+                pooled = conv_norm_relu_pool(x, layers[0], layers[1], layers[3])
+                x, layers = layers[0].in_output_format(pooled), layers[4:]
+            elif _is_relu_and_pool(layers[:2]):
+                x, layers = layers[1](x).relu(), layers[2:]
+            else:
+                x = layers.pop(0)(x)
+        return x
+
+
+def _is_relu_and_pool(layers: list[Any]) -> bool:
+    return len(layers) == 2 and is_plain(layers[0], nn.ReLU) and is_dense_pool(layers[1])
+
+
+def is_tracking_norm(layer: Any) -> bool:
+    return is_plain(layer, BatchNorm, nn.BatchNorm3d) and layer.running_mean is not None
+
+
+def _is_fusable(layers: list[Any]) -> bool:
+    if not _is_relu_and_pool(layers[2:]):
+        return False
+    conv, norm = layers[:2]
+    return is_plain(conv, FastConv) and is_tracking_norm(norm) and norm.training and _works(_fused_pooling)
+
+
+# The fast ways call operators that torch and Numba do not promise to keep. Each is tried once, on a tiny example.
+
+
+@cache
+def _works(trial: Callable[[Tensor, Any], tuple[Tensor, Tensor]]) -> bool:
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        x = torch.arange(2048.0).sin().view(2, 16, 4, 4, 4).requires_grad_()
+        conv = FastConv(16, 16, 3, 1, 1, bias=False, device="meta")
+        conv.weight = nn.Parameter(torch.arange(6912.0).cos().view(16, 16, 3, 3, 3) / 16)
+        try:
+            fast, plain = trial(x, conv)
+            if fast.requires_grad:
+                fast.sum().backward()
+            return torch.allclose(fast, plain, atol=1e-3)
+        except Exception:
+            return False
+
+
+def _mixing_along_time(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:
+    return Convolution.apply(x, conv.weight, None, conv.method_for(x.shape, x.dtype)), nn.Conv3d.forward(conv, x)
+
+
+@torch.no_grad()
+def _packing(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:
+    method = conv.method_for(x.shape, x.dtype)
+    kernels = method.prepare(conv.weight, x.dtype)
+    kernels.pack([2, 16, 4, 4])
+    return convolve(x, kernels, None, 16, method), nn.Conv3d.forward(conv, x)
+
+
+def _tiles(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:
+    method = conv.method_for(x.shape, x.dtype)._replace(tiled=True)
+    return Convolution.apply(x, conv.weight, None, method), nn.Conv3d.forward(conv, x)
+
+
+def _fused_pooling(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:
+    norm, pool = BatchNorm(16), nn.MaxPool3d(2)
+    return conv_norm_relu_pool(x, conv, norm, pool), pool(norm(conv(x)).relu())
