@@ -12,7 +12,6 @@ from av.video.reformatter import VideoReformatter
 
 from t7port.errors import VideoError
 from t7port.video.clock import timed_frames
-from t7port.video.compiled import fast_kernels
 from t7port.video.decoded import Decoded
 from t7port.video.decoder import Decoder, decode
 from t7port.video.packets import read_packets
@@ -48,7 +47,9 @@ class KeyCursor:
         self.index, self.reformatter = index, reformatter
         self.position = 0 if key is None else int(index.key_frames[key])  # the first frame still within reach
         self.number = 0 if key is None else int(index.packets[self.position])  # of the next packet
-        self.awaited_key = None if key is None else self.number
+        self.has_checksums = len(index.checksums) > 0
+        # Without checksums, no frame is believed until the key frame has proved to need no earlier one.
+        self.awaited_key = None if key is None or self.has_checksums else self.number
         self.opened: Any
         if index.codec is not None:
             self.codec = index.codec.open()
@@ -59,7 +60,6 @@ class KeyCursor:
             self.codec = self.opened.codec
         self.decoded: deque[av.VideoFrame] = deque()
         self.drained = self.skipping = False
-        self.has_checksums = len(index.checksums) > 0
         self.run_up = None if index.original_size else SKIPPABLE.get(self.codec.name)  # `prepare` writes no B-frames
 
     def _through_container(self, path: str, key: int | None) -> Iterator[av.Packet]:
@@ -91,7 +91,7 @@ class KeyCursor:
                 self.awaited_key = None
             if source == number and self.awaited_key is None:
                 picture = Decoded(frame, index.display, self.reformatter)
-                if not self.has_checksums or picture.checksum(fast_kernels()) == index.checksums.item(position):
+                if not self.has_checksums or picture.checksum() == index.checksums.item(position):
                     self.position = position + 1
                     return picture
             if _position_of(index, source) > position:

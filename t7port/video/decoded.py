@@ -10,6 +10,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from t7port.video.compiled import fast_kernels
+
 PRIME = 2**61 - 1
 UNSPECIFIED, FULL_RANGE = 2, 2  # FFmpeg's numbers for a colour matrix, and for a range
 # The shares of red and blue in luma, for each matrix that FFmpeg can convert. Any other is read as BT.601.
@@ -80,14 +82,14 @@ class Decoded:
     def form(self) -> tuple[Any, ...]:
         """Pictures of the same form are converted in the same way."""
         frame = self.frame
-        return frame.height, frame.width, frame.format.name, frame.colorspace, frame.color_range
+        return frame.height, frame.width, frame.format.name, frame.colorspace, frame.color_range, frame.interlaced_frame
 
     @property
     def is_plain_yuv(self) -> bool:
-        """Whether it has bytes of Y, and of U and V at half the size, that need no stretching or turning."""
+        """Whether it has bytes of Y, and of U and V at half the size, that are shown as they are."""
         frame = self.frame
         is_shown_as_it_is = self.display == (frame.height, frame.width, False, False, False)
-        return is_shown_as_it_is and frame.format.name in ("yuv420p", "yuvj420p")
+        return is_shown_as_it_is and not frame.interlaced_frame and frame.format.name in ("yuv420p", "yuvj420p")
 
     @property
     def colours(self) -> tuple[float, float, bool]:
@@ -96,12 +98,12 @@ class Decoded:
         red, blue = LUMA_SHARES.get(frame.colorspace, LUMA_SHARES[UNSPECIFIED])
         return red, blue, frame.color_range == FULL_RANGE or frame.format.name == "yuvj420p"
 
-    def checksum(self, kernels: Any = None) -> int:
+    def checksum(self) -> int:
         """Of every plane and the palette: enough to tell a picture from a wrongly decoded one."""
-        frame, planes = self.frame, self.planes
+        frame, planes, kernels = self.frame, self.planes, fast_kernels()
         total = zlib.crc32(planes[1].tobytes()) if frame.format.has_palette else 0
         for rows, used in zip(planes, _row_bytes(frame.format.name, frame.width)):
-            add_up = kernels.plane_sum if kernels and rows.flags.c_contiguous else plane_sum
+            add_up = kernels.plane_sum if kernels and rows.strides[0] > 0 and rows.shape[1] % 8 == 0 else plane_sum
             total = (total * 31 + int(add_up(rows, used))) % PRIME
         return total
 

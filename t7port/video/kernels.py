@@ -122,12 +122,12 @@ def resize_yuv(
 
 @kernel
 def plane_sum(rows: Any, used: int) -> Any:
-    """The same as `decoded.plane_sum`."""
-    total = np.uint64(0)
+    """The same as `decoded.plane_sum`, for rows of whole 64-bit words."""
+    words, total = rows.view(np.uint64), np.uint64(0)
     for y in range(len(rows)):
-        words, row_sum = rows[y, : used // 8 * 8].view(np.uint64), np.uint64(0)
-        for x in range(len(words)):
-            row_sum += words[x]
+        row_sum = np.uint64(0)
+        for x in range(used // 8):
+            row_sum += words[y, x]
         for x in range(used // 8 * 8, used):
             row_sum += rows[y, x]
         total += row_sum * np.uint64(2 * y + 1)

@@ -110,8 +110,8 @@ class _Survey:
 
     def packets(self) -> Iterator[av.Packet]:
         for number, packet in enumerate(self.decoder.packets()):
-            self._facts.extend(UNKNOWN if value is None else value for value in (packet.pts, packet.dts, packet.pos))
-            self._facts.extend((packet.size, packet.is_keyframe, packet.is_discard, packet.is_corrupt))
+            known = [UNKNOWN if value is None else value for value in (packet.pts, packet.dts, packet.pos)]
+            self._facts.fromlist([*known, packet.size, packet.is_keyframe, packet.is_discard, packet.is_corrupt])
             self.finder.see(packet, number)
             yield packet
 

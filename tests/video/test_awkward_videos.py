@@ -12,7 +12,7 @@ from test_videos import GOP, assert_reads_like, sequential
 
 from t7port import ClipLoader, load_t7, open_video
 from t7port.video.compiled import fast_kernels
-from t7port.video.decoded import Decoded, Display
+from t7port.video.decoded import Decoded, Display, plane_sum
 from t7port.video.names import has_video_suffix
 
 CASES = Path(__file__).with_name("cases")
@@ -43,8 +43,14 @@ def test_the_checksum_sees_the_last_byte_of_every_plane(form):
         rows[:, end:] = 9
         assert decoded.checksum() in seen, "padding does not count"
         rows[-1, end - 1] = 1
-        assert decoded.checksum(fast_kernels()) == decoded.checksum() not in seen
+        assert decoded.checksum() not in seen
         seen.add(decoded.checksum())
+
+
+@pytest.mark.parametrize("used", [1, 8, 37, 64])
+def test_the_compiled_checksum_is_the_plain_one(used):
+    rows = np.random.default_rng(0).integers(0, 256, (9, 64), np.uint8)
+    assert fast_kernels().plane_sum(rows, used) == plane_sum(rows, used)
 
 
 def test_the_default_stream_is_read_not_a_thumbnail():
