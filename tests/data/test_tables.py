@@ -136,6 +136,7 @@ def kinetics(subset="training", label="a", **more):
         ("t.csv", "path,label,bout_start_ticks,bout_end_ticks\ns1,a,3,4\n", "may be the start of a segment"),
         ("t.csv", "path,label,start_frame,end_s\ns1,a,3,4\n", "partly in frames"),
         ("t.csv", "path,label,start_frame,end_frame\ns1,a,3.5,4\n", "not a frame number"),
+        ("t.csv", "path,label,start,end\ns1,a,,4\n", "line 2: the segment has no start"),
         ("t.csv", "path,kind\ns1,a\n", "none of path, kind is known as the label; use --columns"),
         ("t.csv", "path,action,activity\ns1,a,b\n", "could both be the label"),
         ("t.csv", 'path,label\ns1,"a, b"\ns2,a\n', "list of labels"),
@@ -144,7 +145,7 @@ def kinetics(subset="training", label="a", **more):
         ("offsets.txt", "rec1 2 5 0\nrec2 1 6 1\n", "'folder first count label'"),
         ("t.json", kinetics("trian"), "the subset 'trian'"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_refusals(read, name, text, cause):
     with pytest.raises(InputError, match=f"{name}.*{cause}"):
@@ -200,7 +201,12 @@ def test_labels_in_json(tmp_path, text):
 
 
 def test_labels_that_would_misname_classes_are_refused(tmp_path):
-    for text, cause in (("0,a\n2,b\n", "number 2 where 1 is due"), ("a\nb\na\n", "listed twice")):
+    for text, cause in (
+        ("0,a\n2,b\n", "number 2 where 1 is due"),
+        ("a\nb\na\n", "listed twice"),
+        ("NaN,a\n1,b\n2,c", "neither a numbered class"),
+        ("0,a\nb\n2,c", "on every line"),
+    ):
         (tmp_path / "labels.txt").write_text(text)
         with pytest.raises(InputError, match=cause):
             read_labels(str(tmp_path / "labels.txt"))

@@ -134,6 +134,6 @@ class _Reader:
 
 
 def _segment(segment: Any) -> tuple[float, float]:
-    if len(segment) != 2 or not all(-1e9 <= time <= 1e9 for time in segment):
+    if len(segment) != 2 or not all(isinstance(time, int | float) and -1e9 <= time <= 1e9 for time in segment):
         raise ValueError(f"the segment {segment} is not [start, end]")
     return float(segment[0]), float(segment[1])

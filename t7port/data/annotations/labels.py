@@ -11,9 +11,10 @@ from t7port.errors import InputError
 from t7port.files import parse_json
 from t7port.video.names import has_video_suffix
 
-SEPARATOR = r"\s*[\s,;:|]\s*"
-NUMBER_FIRST = re.compile(rf'"?(?P<number>[0-9]{{1,9}})"?{SEPARATOR}(?P<name>.+)')
-NUMBER_LAST = re.compile(r'(?P<name>.*[^\s,;:|]) *[\t,;:|] *"?(?P<number>[0-9]{1,9})"?')
+NUMBER = r'"?(?P<number>\d{1,9})(?:\.0*|\))?"?'
+NUMBER_FIRST = re.compile(rf"{NUMBER}\s*[\s,;:|]\s*(?P<name>.+)")
+NUMBER_LAST = re.compile(rf"(?P<name>.*[^\s,;:|]) *[\t,;:|] *{NUMBER}")
+HAS_NUMBER_CELL = re.compile(r"^[\d.E+]+[,;|\t]|[,;|\t][\d.E+]+$")
 # Only words that no class is called: `action` or `target` could be one.
 HEADING = re.compile("(class|label)(es|s)?(names?)?|names?|category|categories|behaviou?rs?")
 MAX_LINE = 1000
@@ -91,12 +92,25 @@ def _from_lines(lines: list[str], path: str) -> list[str]:
         numbered = [(int(match["number"]), _unquoted(match["name"])) for match in matches if match]
         n_above = len(lines) - len(numbered)  # a header, perhaps under a title
         if len(numbered) > 1 and n_above <= 3 and all(matches[n_above:]) and min(numbered)[0] <= 1:
-            if any(len(re.split("[,;|\t]", line)) > 2 for line in lines[:n_above][-1:]):
-                raise InputError(f"{path}: expected one column of names, and at most one of numbers")
+            if n_above:
+                _check_header(lines[n_above - 1], min(numbered)[0], path)
             return _in_order(numbered, path)
+    if sum(bool(HAS_NUMBER_CELL.search(line)) for line in lines) >= max(len(lines) / 2, 2):
+        raise InputError(f"{path}: expected a name on every line, or on every line a name and its number from 0 or 1")
     names = list(map(_unquoted, lines))
     header = next((i for i, name in enumerate(names[:3]) if HEADING.fullmatch(squashed(name))), -1)
     return names[header + 1 :]
+
+
+def _check_header(line: str, first_number: int, path: str) -> None:
+    cells = re.split("[,;|\t]", line)
+    if len(cells) > 2:
+        raise InputError(f"{path}: expected one column of names, and at most one of numbers")
+    # Above class 1, the line might be class 0 with its number lost.
+    words = [*cells, *line.split()]
+    is_header = candidates(words, "label", {}) or any(HEADING.fullmatch(squashed(word)) for word in words)
+    if first_number and not is_header:
+        raise InputError(f"{path}: {line!r} is neither a numbered class nor a header such as id,label")
 
 
 def _in_order(numbered: list[tuple[int, str]], path: str) -> list[str]:

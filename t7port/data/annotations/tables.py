@@ -163,6 +163,8 @@ class _Reader:
             if values.get("start"):
                 raise InputError(f"{where}: a start with no {ending}")
             return Row(where, name, label, subset, 0.0, 0.0, "", "", group)
+        if "start" in self.columns.places and not values.get("start"):
+            raise InputError(f"{where}: the segment has no start")
         start = self._time("start", values, where) if values.get("start") else 0.0
         end = self._time(ending, values, where) + (start if ending == "duration" else 0)
         if end < start:
