@@ -1,5 +1,6 @@
 """The time between the labelled segments of a recording: a class with --background, and otherwise unused."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
@@ -94,7 +95,8 @@ def _background_of(videos: list[Video], label: int, held_out: list[Stretch] | No
     unlabelled = _gaps(labelled, (1, samples[0].video.n_frames))
     gaps: dict[str, list[Stretch]] = defaultdict(list)
     for subset, (first, last) in stretches_by_subset(videos, held_out):
-        inside = ((max(start, first), min(end, last)) for start, end in unlabelled)
+        near = unlabelled[max(bisect_left(unlabelled, (first, 0)) - 1, 0) : bisect_left(unlabelled, (last + 1, 0))]
+        inside = ((max(start, first), min(end, last)) for start, end in near)
         gaps[subset] += [gap for gap in inside if _length(gap) >= shortest]
     found = {}
     for subset, own in gaps.items():

@@ -61,15 +61,19 @@ def table_recordings(table: str, video_paths: list[str], columns: str = "") -> d
     names_by_stem = defaultdict(list)
     for name in spans_by_name:
         names_by_stem[_steps(name)[0]].append(name)
+    steps_of = {path: _steps(os.path.abspath(path)) for path in video_paths}
+    namesakes = defaultdict(list)
+    for steps in steps_of.values():
+        namesakes[steps[0]].append(steps)
     found = {}
-    for path in video_paths:
-        steps = _steps(os.path.abspath(path))
+    for path, steps in steps_of.items():
         likeness = {name: _shared_steps(_steps(name), steps) for name in names_by_stem[steps[0]]}
-        best = [name for name in likeness if likeness[name] == max(likeness.values())]
+        most = max(likeness.values(), default=0)
+        best = [name for name in likeness if likeness[name] == most]
         if len({_steps(name) for name in best}) > 1:
             raise InputError(f"{table}: both {best[0]} and {best[1]} could mean {path}")
-        rivals = (_steps(os.path.abspath(other)) for other in video_paths)
-        if best and all(_shared_steps(_steps(best[0]), rival) <= likeness[best[0]] for rival in rivals):
+        rivals = namesakes[steps[0]]
+        if best and all(_shared_steps(_steps(best[0]), rival) <= most for rival in rivals):
             with open_lazily(path) as source:
                 segments = [_segment(span, annotation.labels, source) for name in best for span in spans_by_name[name]]
             found[path] = sorted((s for s in segments if s.start < s.end), key=lambda s: s.start)
