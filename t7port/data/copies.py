@@ -55,7 +55,7 @@ class Copies:
             self._thumbnails = np.frombuffer(pixels, np.uint8).reshape(len(self._videos), -1).astype(np.int16)
             suspected = np.zeros(len(self._videos), bool)
             lengths = [self._frames, self._seconds]
-            for a, b in _near_pairs(self._thumbnails, lambda rows: rows - 127.5, lengths, self._start_alike):
+            for a, b in _near_pairs(self._thumbnails, _contrast, lengths, self._start_alike):
                 suspected[a] = suspected[b] = True
             self.suspects = np.flatnonzero(suspected)
 
@@ -125,6 +125,11 @@ def _draw(videos: dict[int, Scanned]) -> dict[int, bytes]:
     return sketches
 
 
+def _contrast(thumbnails: NDArray[np.int16]) -> NDArray[np.float64]:
+    """Less most of the brightness, which would otherwise put all dark pictures side by side."""
+    return thumbnails - 0.9 * thumbnails.mean(axis=1, keepdims=True) - 0.1 * 127.5
+
+
 def _motion(sketches: NDArray[np.uint8]) -> NDArray[np.float32]:
     """What is left without the backdrop, and without changes in the brightness of the whole picture."""
     frames = sketches.reshape(-1, SKETCH_FRAMES, SKETCH_SIDE**2).astype(np.float32)
@@ -147,11 +152,11 @@ def _near_pairs(
     Comparing all pairs would take quadratic time. Instead the rows are sorted several times, by which side of
     some random planes they lie on (SimHash) and then by length, and each is compared with the next few.
     """
-    planes = np.random.default_rng(0).standard_normal((rows.shape[1], ORDERINGS * 32), np.float32)
+    planes = np.random.default_rng(0).standard_normal((rows.shape[1], ORDERINGS * 64), np.float32)
     chunks = (to_vectors(rows[start : start + ROWS_AT_ONCE]) for start in range(0, len(rows), ROWS_AT_ONCE))
     codes = np.concatenate([np.packbits(chunk.astype(np.float32) @ planes > 0, axis=1) for chunk in chunks])
     orders = [np.argsort(length, kind="stable") for length in lengths]
-    for i, code in enumerate(codes.view(">u4").astype(np.uint32).T):
+    for i, code in enumerate(codes.view(">u8").astype(np.uint64).T):
         by_length = orders[i % len(lengths)]
         orders.append(by_length[np.argsort(code[by_length], kind="stable")])
     for order in orders:
