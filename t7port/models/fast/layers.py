@@ -7,6 +7,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from t7port.console import notify
+from t7port.errors import first_line
 from t7port.models.fast import stacked, temporal
 from t7port.models.fast.convolution import Convolution, Method, convolve
 from t7port.models.fast.fused_pool import conv_norm_relu_pool
@@ -143,9 +145,13 @@ def _works(trial: Callable[[Tensor, Any], tuple[Tensor, Tensor]]) -> bool:
             fast, plain = trial(x, conv)
             if fast.requires_grad:
                 fast.sum().backward()
-            return torch.allclose(fast, plain, atol=1e-3)
-        except Exception:
-            return False
+            if torch.allclose(fast, plain, atol=1e-3):
+                return True
+            cause = "it gives other values"
+        except Exception as error:
+            cause = f"{type(error).__name__}: {first_line(error)}"
+    notify(f"doing without the speed-up from {trial.__name__.replace('_', ' ').strip()}, which fails here ({cause})")
+    return False
 
 
 def _mixing_along_time(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:

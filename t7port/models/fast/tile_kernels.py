@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from t7port.video.jit import kernel
+from t7port.video.kernels import kernel
 from t7port.video.vectors import load, repeat, store
 from t7port.video.weights import LANES
 
 STEP, SIDE = 4, 6
 
 
-@kernel(inline="always")
+@kernel
 def _transform(
     matrix: Any, count: int, source: Any, start: int, step: int, target: Any, place: int, stride: int
 ) -> None:
@@ -27,7 +27,7 @@ def _transform(
         store(target, place + i * stride, first + second)
 
 
-@kernel()
+@kernel
 def to_tiles(images: Any, matrix: Any, side: int, padding: int, tiles: Any) -> None:
     """tile = matrix @ patch @ matrix.T for each patch of `side` x `side` pixels. Outside the image all is 0."""
     count, height, width, channels = images.shape
@@ -52,7 +52,7 @@ def to_tiles(images: Any, matrix: Any, side: int, padding: int, tiles: Any) -> N
                 tile += 1
 
 
-@kernel()
+@kernel
 def add_from_tiles(tiles: Any, matrix: Any, side: int, padding: int, images: Any) -> None:
     """patch += matrix @ tile @ matrix.T, which with the transposed matrix is the gradient of `to_tiles`."""
     count, height, width, channels = images.shape
