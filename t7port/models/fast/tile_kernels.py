@@ -5,6 +5,7 @@ Images are N x H x W x C. Tiles are 36 x (N x rows x columns) x C, and begin eve
 
 from typing import Any
 
+import numba
 import numpy as np
 
 from t7port.video.kernels import kernel
@@ -14,7 +15,7 @@ from t7port.video.weights import LANES
 STEP, SIDE = 4, 6
 
 
-@kernel
+@numba.njit(inline="always")
 def _transform(
     matrix: Any, count: int, source: Any, start: int, step: int, target: Any, place: int, stride: int
 ) -> None:
@@ -22,8 +23,9 @@ def _transform(
     a, b, c = load(source, start), load(source, start + step), load(source, start + 2 * step)
     d, e, f = load(source, start + 3 * step), load(source, start + 4 * step), load(source, start + 5 * step)
     for i in range(count):
-        first = repeat(matrix[i, 0]) * a + repeat(matrix[i, 1]) * b + repeat(matrix[i, 2]) * c
-        second = repeat(matrix[i, 3]) * d + repeat(matrix[i, 4]) * e + repeat(matrix[i, 5]) * f
+        row = i * SIDE
+        first = repeat(matrix, row) * a + repeat(matrix, row + 1) * b + repeat(matrix, row + 2) * c
+        second = repeat(matrix, row + 3) * d + repeat(matrix, row + 4) * e + repeat(matrix, row + 5) * f
         store(target, place + i * stride, first + second)
 
 
@@ -32,7 +34,7 @@ def to_tiles(images: Any, matrix: Any, side: int, padding: int, tiles: Any) -> N
     """tile = matrix @ patch @ matrix.T for each patch of `side` x `side` pixels. Outside the image all is 0."""
     count, height, width, channels = images.shape
     patch, half = np.zeros(SIDE * SIDE * LANES, np.float32), np.zeros(SIDE * SIDE * LANES, np.float32)
-    row, plane, zero, tile = SIDE * LANES, tiles.shape[1] * channels, repeat(np.float32(0)), 0
+    row, plane, zero, tile = SIDE * LANES, tiles.shape[1] * channels, load(patch, 0), 0
     for n in range(count):
         for top in range(-padding, height - padding, STEP):
             for left in range(-padding, width - padding, STEP):
