@@ -5,7 +5,7 @@ import ctypes
 import gc
 import platform
 
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX = -1, -2, -4
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX, M_ARENA_MAX = -1, -2, -4, -8
 
 
 def keep_freed_memory() -> None:
@@ -14,7 +14,8 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(M_TOP_PAD, 64 << 20)  # other threads have heaps of this size, which only padding keeps
+        mallopt(M_TOP_PAD, 64 << 20)
+        mallopt(M_ARENA_MAX, 1)  # a thread's own heap cannot hold a block above 64 MB
 
 
 def collect_less() -> None:
