@@ -1,14 +1,16 @@
 """The usual PyTorch way, as a competent user writes it. It shares no code with t7port.
 
-python benchmarks/peers.py load|train|test LIST.csv [flags]
+python benchmarks/peers.py load|train|test|events LIST.csv [flags]
 """
 
 import argparse
 import csv
+import itertools
 import os
 import random
 import time
 import warnings
+from collections import deque
 
 import numpy as np
 import torch
@@ -194,10 +196,33 @@ def test(rows, flags):
         print(row["path"], scores.mean(0).topk(5).indices.tolist())
 
 
+def sliding_clips(path):
+    """Sixteen frames at every fourth frame. Each frame is decoded and resized once."""
+    recent = deque(maxlen=16)
+    with open_with_pyav(path) as container:
+        for count, frame in enumerate(container.decode(video=0), 1):
+            side = min(frame.height, frame.width)
+            left, top = (frame.width - side) // 2, (frame.height - side) // 2
+            pixels = torch.from_numpy(frame.to_ndarray(format="rgb24"))[None]
+            recent.append(resized(pixels, (left, top, left + side, top + side), 112).float() - MEAN)
+            if count >= 16 and count % 4 == 0:
+                yield torch.cat(list(recent), 1)
+
+
+@torch.inference_mode()
+def events(rows, flags):
+    model = resnet(18, 101).eval()
+    for row in rows:
+        clips, labels = sliding_clips(row["path"]), []
+        while batch := list(itertools.islice(clips, 32)):
+            labels += model(torch.stack(batch)).argmax(1).tolist()
+        print(row["path"], len(labels))
+
+
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "This DataLoader will create")  # both sides get the same workers
     parser = argparse.ArgumentParser()
-    parser.add_argument("job", choices=("load", "train", "test"))
+    parser.add_argument("job", choices=("load", "train", "test", "events"))
     parser.add_argument("list")
     parser.add_argument("--result_path")
     parser.add_argument("--cuda", action="store_true")
@@ -206,4 +231,6 @@ if __name__ == "__main__":
         parser.add_argument(f"--{name}", type=type(default), default=default)
     arguments = parser.parse_args()
     with open(arguments.list, newline="") as file:
-        {"load": load, "train": train, "test": test}[arguments.job](list(csv.DictReader(file)), arguments)
+        {"load": load, "train": train, "test": test, "events": events}[arguments.job](
+            list(csv.DictReader(file)), arguments
+        )

@@ -85,5 +85,22 @@ def read_csv(path):
 
 
 STARTED = time.perf_counter()
+
+
+def classify(model, video, n_frames):
+    """Seconds for one call of a `Classifier` that has been called before, on frames in memory."""
+    import numpy as np
+
+    import t7port
+
+    classifier, first = t7port.Classifier(model, no_cuda=True), t7port.open_video(video).read(0, 16)
+    frames = np.resize(first, (int(n_frames), *first.shape[1:]))
+    classifier.predict(frames)
+    started = time.perf_counter()
+    for _ in range(5):
+        classifier.predict(frames)
+    return (time.perf_counter() - started) / 5
+
+
 if __name__ == "__main__":
     print(globals()[sys.argv[1]](*sys.argv[2:]))

@@ -10,6 +10,7 @@ import tempfile
 from functools import cached_property, partial
 from pathlib import Path
 
+import applying
 import loading
 import networks
 import torch
@@ -20,7 +21,7 @@ from t7port.commands.demo.drawing import draw_videos
 from t7port.evaluation.finding import find_videos
 from t7port.runtime.hardware import native_half_types
 
-ELSEWHERE = loading.ROWS | networks.ROWS  # rows that have files of their own
+ELSEWHERE = loading.ROWS | networks.ROWS | applying.ROWS  # rows that have files of their own
 ROWS = (*ELSEWHERE, "training", "gpu", "inference", "start", "others", "commands", "scale", "files")
 
 
@@ -238,6 +239,7 @@ if __name__ == "__main__":
     parser.add_argument("--large", type=os.path.abspath, help="DIR/class/video with some of 720p")
     parser.add_argument("--frames", type=os.path.abspath, help="frame folders to time besides those from `prepare`")
     parser.add_argument("--t7", help="a ResNet-18 to time loading")
+    parser.add_argument("--minutes", type=float, default=2.4, help="of video for the row of `events`")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--workers", type=int, default=min(os.cpu_count(), 16))
