@@ -291,6 +291,9 @@ def _fill_subsets(dataset: Dataset, subsets: Collection[str], options: DataOptio
             dataset.relabel(sorted_labels(more) if labels == sorted_labels(labels) else more)
         label = dataset.labels.index(dataset.background)
         videos = with_background(videos, label, dataset.held_out_frames, dataset.notes)
+        # The background's samples count in place of the rows that named it.
+        dataset.listed.subtract(video.entry.subset for video in dataset.annotated)
+        dataset.listed.update(video.entry.subset for video in videos)
     else:
         dataset.notes += gaps_note(videos)
     for video in videos:

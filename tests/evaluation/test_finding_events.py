@@ -75,6 +75,11 @@ def test_the_settings_come_from_the_training_recordings_alone(lab):
         assert settings.durations["rising"]["mean"] == pytest.approx((rows["end"] - rows["start"]).mean())
 
 
+def test_background_samples_are_counted_among_those_to_score(lab):
+    stored = read_json(lab / "run/val_accuracy.json")
+    assert stored["videos_scored"] > 4 and stored["videos_missing"] == 0
+
+
 def test_the_command_agrees_with_test_video_and_python(lab, tmp_path, capsys):
     stored = read_json(lab / "run/val_events.json")
     video, output = stored["recordings"][0]["path"], tmp_path / "e.csv"
