@@ -20,6 +20,7 @@ class ClipOptions(ParityOptions):
     scale_step: float = flag(0.84089641525, CLIPS, "each scale is the one before times this", above=0)
     crop: str = flag("c", CLIPS, "c: corners and centre; r: anywhere; whole: no cropping", choices=("c", "r", "whole"))
     no_hflip: bool = flag(False, CLIPS, "never mirror training clips")
+    exact_colors: bool = flag(False, CLIPS, "convert training clips to RGB before resizing them, which is slower")
     n_train_views: int = flag(0, CLIPS, "distinct training clips per video (default: unlimited)", least=0, most=10**4)
     n_val_samples: int = flag(3, TEST, "validation clips per video", least=1)
     test_crops: int = flag(1, TEST, "views of each test clip", free=True, choices=(1, 3, 10))

@@ -32,6 +32,8 @@ def read_record(path: PathLike) -> dict[str, Any]:
             record["premodel_path"] = ""
         if "File path of learning rate" in str(record.get("lr_path")):
             record["lr_path"] = ""
+    elif "given" not in record:  # the first release had only this way
+        record["exact_colors"] = True
     record["regimes"] = record.get("regimes") or []
     return record
 

@@ -93,7 +93,7 @@ def _drawn_clip(sample: Sample, words: list[int], options: ClipOptions) -> ClipP
         scale = 1 - (1 - scale) * WHOLE_JITTER
     place = PLACES[words[2] % 5] if options.crop == "c" else (words[2] / 2**32, words[3] / 2**32)
     mirror = not options.no_hflip and words[-1] % 2 == 1
-    crop = _centre(options)._replace(scale=scale, place=place, mirror=mirror, quick=True)
+    crop = _centre(options)._replace(scale=scale, place=place, mirror=mirror, quick=not options.exact_colors)
     return ClipPlan(sample.video, _existing(sample.video, numbers, options), crop, sample.label)
 
 

@@ -32,5 +32,6 @@ def shortened(options: Options, dataset: Dataset, first_epoch: int) -> Options:
         if subset != TRAINING:
             del videos[STEPS:]
             dataset.listed[subset] = len(videos)
+    dataset.background = ""  # or the test would go on to score whole recordings
     can_test = options.test_subset == "val" and bool(dataset.videos.get(VALIDATION))
     return replace(options, n_epochs=min(options.n_epochs, first_epoch), test_video=options.test_video or can_test)

@@ -17,7 +17,7 @@ from t7port.errors import InputError
 from t7port.evaluation.batches import Feed
 from t7port.evaluation.recording_test import RecordingTest
 from t7port.evaluation.validation import Validation
-from t7port.evaluation.video_test import VideoScores, VideoTest
+from t7port.evaluation.video_test import VideoTest
 from t7port.locking import locked_folder
 from t7port.models.model import Model, weights_of
 from t7port.runtime import sagemaker
@@ -35,6 +35,7 @@ from t7port.training.criterion import class_weights
 from t7port.training.loop import Trainer
 from t7port.training.profiling import Profile
 from t7port.training.reporter import Logs, Reporter, log_evaluation
+from t7port.training.testing import test_recordings, test_videos
 
 
 def run(options: Options, queue: TaskQueue) -> Path:
@@ -80,11 +81,10 @@ def run_once(options: Options, queue: TaskQueue, ranks: Ranks, fold: int = 0) ->
         else:
             models = _train(start, dataset, feed, validation, folder, print_every)
         if options.test_video:
-            _test(VideoTest(models, dataset, tested_subset(options), feed, print_every), options.test_subset, folder)
-            if dataset.background and not options.debug:
-                _test_recordings(
-                    RecordingTest(dataset, tested_subset(options), feed), models, options.test_subset, folder
-                )
+            subset = tested_subset(options)
+            test_videos(VideoTest(models, dataset, subset, feed, print_every), options.test_subset, folder)
+            if dataset.background:
+                test_recordings(RecordingTest(dataset, subset, feed), models, options.test_subset, folder)
 
         if ranks.first and not options.no_train:
             sagemaker.deliver(folder.path, options.n_epochs)
@@ -148,31 +148,3 @@ def _evaluate(start: Start, validation: Validation | None, folder: ResultFolder)
         validation.feed.queue.synchronize()
         validation.preview.write(folder.path, "evaluation")
     return models
-
-
-def _test(test: VideoTest, prefix: str, folder: ResultFolder) -> None:
-    """`prefix` is "val" or "test". Earlier results stay in place until these are complete."""
-
-    def name(kind: str, model: Model) -> str:
-        return f"{prefix}_{kind}{model.file_suffix}.json"
-
-    has_earlier = (folder.path / f"{prefix}_video.json").exists()
-
-    def save_so_far(scores: VideoScores) -> None:
-        if not has_earlier:
-            folder.write_json(name("video", scores.model), scores.lua_json(), indent=None)
-
-    test.run(save_so_far)
-    for scores in test.scores:
-        scores.model = replace(scores.model, path=folder.file_of(scores.model))
-        folder.write_json(name("video", scores.model), scores.lua_json(), indent=None, keep_old=has_earlier)
-        accuracy = test.accuracy_json(scores, folder.name_of(scores.model))
-        folder.write_json(name("accuracy", scores.model), accuracy, keep_old=True)
-        test.print_accuracy(scores)
-
-
-def _test_recordings(test: RecordingTest, models: list[Model], prefix: str, folder: ResultFolder) -> None:
-    for model in models if test.parts else ():
-        model = replace(model, path=folder.file_of(model))
-        events = test.run(model, folder.name_of(model))
-        folder.write_json(f"{prefix}_events{model.file_suffix}.json", events, indent=None, keep_old=True)

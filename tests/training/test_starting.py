@@ -10,6 +10,7 @@ from helpers import REFERENCE, ROOT, TINY, assert_same_run, logs_of, read_json, 
 from replay import unpack_model
 
 from t7port import load_model, read_log, read_run, train
+from t7port.commands.demo.drawing import draw_videos
 from t7port.config.recipes import RECIPES
 
 
@@ -119,3 +120,21 @@ def test_models_of_the_first_release_load_and_convert_mends_their_class_versions
     for name, version in {"model_3.t7": b"V 1", "mended.t7": b"V 2"}.items():
         assert (whole / name).read_bytes().count(version + b"\x17\0\0\0nn.VolumetricMaxPooling") == 2
     assert load_model(whole / "mended.t7")(clips).equal(old(clips))
+
+
+def test_a_run_of_the_first_release_keeps_its_way_of_converting_colours(tmp_path):
+    draw_videos(tmp_path / "videos", 2)
+    flags = tiny_run(tmp_path / "videos", tmp_path / "old", sample_size=32)
+    train(**{**flags, "n_epochs": 1}, exact_colors=True)
+    record = {
+        name: value
+        for name, value in read_json(tmp_path / "old/opts.json").items()
+        if name not in ("given", "exact_colors")
+    }
+    (tmp_path / "old/opts.json").write_text(json.dumps(record))
+    for epochs in (2, 3):
+        resumed = train(**{**flags, "n_epochs": epochs})
+    exact, quick = (
+        train(**{**flags, "n_epochs": 3, "result_path": tmp_path / str(on)}, exact_colors=on) for on in (True, False)
+    )
+    assert logs_of(resumed) == logs_of(exact) != logs_of(quick)

@@ -27,6 +27,8 @@ def as_it_began(options: Options, record: Record) -> Options:
 
     The recipe may have changed since, and the other run may be gone.
     """
+    if "exact_colors" not in record.get("given", ()):  # runs of the first release have it without having asked
+        options = with_values(options, record, ["exact_colors"])
     same_recipe = options.recipe and options.recipe == record.get("recipe")
     if not same_recipe and not (options.continue_from and record.get("continue_from")):
         return options
