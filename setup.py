@@ -6,8 +6,17 @@ EXTRAS = {
     "excel": ["openpyxl"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
     "tensorboard": ["tensorboard"],
+    "transformers": ["transformers>=5.27"],
 }
-EXTRAS["test"] = ["pytest", "hypothesis", "psutil", *EXTRAS["excel"], *EXTRAS["onnx"], *EXTRAS["tensorboard"]]
+EXTRAS["test"] = [
+    "pytest",
+    "hypothesis",
+    "psutil",
+    *EXTRAS["excel"],
+    *EXTRAS["onnx"],
+    *EXTRAS["tensorboard"],
+    *EXTRAS["transformers"],
+]
 EXTRAS["dev"] = [
     *EXTRAS["test"],
     "ruff",

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn
 
+from t7port.config.aliases import ALIASES
 from t7port.config.flag import SECTIONS
 from t7port.config.settings import FLAGS, SWITCH_WORDS, kind_of
 from t7port.errors import InputError
@@ -76,6 +77,19 @@ def add_flags(
         if name == "annotation_path":
             settings["nargs"] = "+"
         sections[rules["section"]].add_argument(f"--{name}", *rules.get("alias", "").split(), **settings)
+
+
+def add_aliases(parser: argparse.ArgumentParser) -> None:
+    """The flags of 3D-ResNets-PyTorch, which --help does not list."""
+    for name, alias in ALIASES.items():
+        settings: dict[str, Any] = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
+        if alias.is_switch:
+            settings["action"] = "store_true"
+        elif alias.values == {}:  # whatever follows it, the answer is the nearest flag
+            settings["nargs"] = "*"
+        elif alias.ours and alias.values is None:
+            settings["type"] = kind_of(alias.ours)
+        parser.add_argument(f"--{name}", **settings)
 
 
 def _placeholder(name: str) -> str:

@@ -1,17 +1,29 @@
 """Train a 3D CNN on videos. The same command again resumes the run."""
 
+import textwrap
 from argparse import ArgumentParser
 from typing import Any
 
 import t7port
-from t7port.commands.arguments import add_flags
+from t7port.commands.arguments import add_aliases, add_flags
+from t7port.config.recipes import RECIPES, USES
+from t7port.config.records import as_flags
 from t7port.runtime.clusters import leaving_when_a_rank_fails
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s --video_path DIR --result_path OUT [flags]"
-    parser.epilog = "A switch also takes a value, which turns off what a recipe turns on: --freeze_bn false, --amp off."
+    recipes = [_described(name) for name in USES]
+    overriding = "Flags that you give win. A switch takes a value to turn it off: --freeze_bn false, --amp off."
+    aliases = "The usual flags of 3D-ResNets-PyTorch work too, such as --model_depth and --pretrain_path."
+    parser.epilog = "\n\n".join([*recipes, overriding, aliases])
     add_flags(parser)
+    add_aliases(parser)
+
+
+def _described(recipe: str) -> str:
+    values = textwrap.wrap(as_flags(RECIPES[recipe]), 96, break_on_hyphens=False)
+    return "\n  ".join([f"--recipe {recipe}", USES[recipe], *values])
 
 
 def run(**flags: Any) -> None:

@@ -10,9 +10,10 @@ from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from t7port.config.aliases import translated
 from t7port.config.clips import MODEL_INPUT_FLAGS
 from t7port.config.code import describe_code, is_code
-from t7port.config.model import ARCHITECTURE_FLAGS
+from t7port.config.model import ARCHITECTURE_FLAGS, FAMILY_DEFAULTS, is_hub_name
 from t7port.config.options import Options
 from t7port.config.recipes import RECIPES
 from t7port.errors import InputError
@@ -20,6 +21,7 @@ from t7port.torch7.regimes import read_regimes
 
 FLAGS: dict[str, Field[Any]] = {flag.name: flag for flag in fields(Options) if flag.metadata}
 ROOTED = ("video_path", "annotation_path", "premodel_path", "result_path", "continue_from")
+IMAGE_MODELS = ("pretrained_2d", "motion_stream")  # each is a file or a name on the hub
 LIMITS = {
     "least": (operator.ge, "at least"),
     "most": (operator.le, "at most"),
@@ -42,12 +44,12 @@ def kind_of(name: str) -> type:
 def can_be_turned_off(name: str) -> bool:
     """Switches, and the flags that add something which a recipe may ask for."""
     default, rules = FLAGS[name].default, FLAGS[name].metadata
-    return default is False or "bare" in rules or "" in rules.get("choices", ()) or name == "pretrained_2d"
+    return default is False or "bare" in rules or "" in rules.get("choices", ()) or name in IMAGE_MODELS
 
 
 def make_options(defaults: Mapping[str, Any] | None = None, /, **flags: Any) -> Options:
     """Options from flags, over those of a recipe, over `defaults`. Paths become absolute."""
-    flags = {name: value for name, value in flags.items() if value is not None}
+    flags = translated({name: value for name, value in flags.items() if value is not None})
     code = {name: flags[name] for name in CODE_FLAGS if is_code(flags.get(name))}
     flags |= {name: describe_code(source) for name, source in code.items()}
     given = {name: checked(name, value) for name, value in flags.items()}
@@ -55,22 +57,28 @@ def make_options(defaults: Mapping[str, Any] | None = None, /, **flags: Any) -> 
     # The user's own choice of weights, schedule or precision takes the place of the recipe's.
     if given.get("premodel_path") or "model" in code:
         recipe.pop("pretrained_2d", None)
+    if given.get("no_train") or given.get("continue_from") or given.get("pretrained_2d") or "model" in code:
+        recipe.pop("premodel_path", None)
     if given.get("lr_path"):
         recipe.pop("lr_schedule", None)
     if given.get("precision") == "fp64":
         recipe.pop("amp", None)
-    values = {"result_path": Options.result_path, **(defaults or {}), **recipe, **given}
+    family = FAMILY_DEFAULTS.get(given.get("model", ""), {})
+    values = {"result_path": Options.result_path, **family, **(defaults or {}), **recipe, **given}
     values |= {f"own_{name}": source for name, source in code.items()}
     root = values.get("root_path", "")
     for name in ROOTED:
+        if name == "premodel_path" and is_hub_name(values.get(name, ""), root):
+            continue
         if isinstance(values.get(name), list):
             values[name] = [os.path.abspath(os.path.join(root, path)) for path in values[name]]
         elif values.get(name) or name == "result_path":
             values[name] = os.path.abspath(os.path.join(root, values[name]))
     if root:
         values["root_path"] = os.path.abspath(root)
-    if os.path.isfile(values.get("pretrained_2d", "")):
-        values["pretrained_2d"] = os.path.abspath(values["pretrained_2d"])
+    for name in IMAGE_MODELS:
+        if os.path.isfile(values.get(name, "")):
+            values[name] = os.path.abspath(values[name])
     options = Options(**values, given=frozenset(given))
     _check_together(options)
     return options
@@ -188,6 +196,12 @@ def _check_together(options: Options) -> None:
         and options.own_transform is None,
         "--continue_from and --begin_epoch both say where to start; keep one": options.continue_from
         and options.begin_epoch > 1,
+        "--linear_probe needs --premodel_path": options.linear_probe
+        and not (options.premodel_path or options.continue_from or options.no_train or options.begin_epoch > 1),
+        "--close_up and --motion_stream need --linear_probe": not options.linear_probe
+        and any(getattr(options, name) for name in options.given & {"close_up", "motion_stream"}),
+        "--ft_begin_module and --freeze_params both say what learns; keep one": options.ft_begin_module
+        and "freeze_params" in options.given,
         "--bgr_premodel needs --premodel_path": options.bgr_premodel
         and not options.premodel_path
         and options.begin_epoch == 1,

@@ -20,6 +20,7 @@ class OptimiserOptions:
         0.0, REGULARISATION, "also keep a moving average of the weights, with this decay", least=0, below=1, bare=0.999
     )
     freeze_params: int = flag(0, MODEL, "train only the last N modules that have parameters", least=0)
+    ft_begin_module: str = flag("", MODEL, "train only from the module of this name on, such as layer4 or fc")
     freeze_bn: bool = flag(False, MODEL, "batch norm keeps the statistics that it was loaded with")
     freeze_epochs: int = flag(
         0, MODEL, "unfreeze the frozen part (default: all but the classifier) after N epochs", least=0

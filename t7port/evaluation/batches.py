@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from t7port.config.clips import LoaderOptions
@@ -42,20 +43,26 @@ class Feed:
         self.evaluation_batch_size = options.test_batch_size or options.batch_size
 
     def add(self, plans: list[ClipPlan], subset: str, callback: Callable[[RankBatch], None]) -> None:
-        """Queue a batch. Every rank learns of every failure and signal, so that all stop at the same batch."""
+        """Queue a batch."""
+        self.queue.addjob(
+            batch_job(self.ranks.share(plans), self.options), partial(self.deliver, plans, subset, callback)
+        )
 
-        def deliver(batch: Batch) -> None:
-            arrived, own = time.perf_counter(), self.ranks.share(range(len(plans)))
-            report = [own[i] for i in batch.kept], batch.failures, self.signals.number, arrived
-            parts, failures, signals, clocks = zip(*self.ranks.all_gather(report))
-            self.failures.add((error for errors in failures for error in errors), subset)
-            kept = [i for part in parts for i in part]
-            labels, counts = [plans[i].label for i in kept], [len(part) for part in parts]
-            inputs, targets = self.hardware.put(batch.inputs), self.hardware.put(batch.targets)
-            times = arrived, time.perf_counter() - arrived, clocks[0]
-            callback(RankBatch(inputs, targets, kept, labels, counts, max(signals), *times))
+    def deliver(self, plans: list[ClipPlan], subset: str, callback: Callable[[RankBatch], None], batch: Batch) -> None:
+        """Every rank learns of every failure and signal, so that all stop at the same batch."""
+        arrived, own = time.perf_counter(), self.ranks.share(range(len(plans)))
+        report = [own[i] for i in batch.kept], batch.failures, self.signals.number, arrived
+        parts, failures, signals, clocks = zip(*self.ranks.all_gather(report))
+        self.failures.add((error for errors in failures for error in errors), subset)
+        kept = [i for part in parts for i in part]
+        labels, counts = [plans[i].label for i in kept], [len(part) for part in parts]
+        inputs, targets = self.hardware.put(batch.inputs), self.hardware.put(batch.targets)
+        times = arrived, time.perf_counter() - arrived, clocks[0]
+        callback(RankBatch(inputs, targets, kept, labels, counts, max(signals), *times))
 
-        self.queue.addjob(batch_job(self.ranks.share(plans), self.options), deliver)
+    def clip_of(self, plan: ClipPlan, inputs: Tensor) -> NDArray[Any]:
+        """The pixels behind one row of a batch's inputs."""
+        return inputs.cpu().numpy()
 
     def add_evaluation(
         self,

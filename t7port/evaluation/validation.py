@@ -41,10 +41,10 @@ class Preview:
         self.mistakes: dict[tuple[str, int], Any] = {}  # one for each video and class
         self.right: list[Any] = []
 
-    def add(self, number: int, video: str, clip: Tensor, truth: int, guess: int) -> None:
+    def add(self, number: int, video: str, clip: Callable[[], Any], truth: int, guess: int) -> None:
         def captioned(colour: pictures.Colour) -> tuple[pictures.Pictures, str, pictures.Colour]:
             predicted = self.labels[guess] if guess < len(self.labels) else guess
-            return to_pictures(clip.cpu().numpy()), f"true: {self.labels[truth]}   predicted: {predicted}", colour
+            return to_pictures(clip()), f"true: {self.labels[truth]}   predicted: {predicted}", colour
 
         if guess != truth:
             if len(self.mistakes) < PREVIEW_CLIPS and (video, truth) not in self.mistakes:
@@ -94,8 +94,9 @@ class Validation:
                 where = f"[{epoch}][{metrics.batches}/{self.n_batches}]"
                 say(f"Epoch: Validation {where} \t Loss {loss:.4f} \t Acc {top1 / len(targets):.3f}")
         if self.previews:
-            for number, clip, scores in zip(numbers, batch.inputs, outputs[0]):  # the first rank's clips come first
+            for number, inputs, scores in zip(numbers, batch.inputs, outputs[0]):  # the first rank's clips come first
                 plan = self.plans[number]
+                clip = partial(self.feed.clip_of, plan, inputs)
                 self.preview.add(number, plan.video.path, clip, plan.label, int(scores.argmax()))
         self._bar.update()
 

@@ -73,6 +73,18 @@ def layers_with_parameters(model: Model) -> list[str]:
     return sorted(names, key=place)
 
 
+def count_layers_from(model: Model, module: str) -> int:
+    """How many layers with parameters there are from `module` on, which may be any part of a dotted name."""
+    names = layers_with_parameters(model)
+    for place, name in enumerate(names):
+        if f".{module}." in f".{name}.":
+            return len(names) - place
+    if module in ("fc", "classifier"):
+        return 1
+    parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
+    raise InputError(f"--ft_begin_module {module}: the network has no such module; its parts are {parts}")
+
+
 def classifier_name(model: Model) -> str:
     """The last linear layer or convolution that has an output for each class."""
     for name in reversed(called_modules(model)):

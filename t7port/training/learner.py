@@ -16,7 +16,7 @@ from t7port.models.formats.checkpoint import State, state_of
 from t7port.models.formats.run_folder import Position
 from t7port.models.layers import BATCH_NORMS, Dropout, LogSoftmax
 from t7port.models.model import Model, Weights, sharing_weights, weights_of, with_weights, without_weights
-from t7port.models.surgery import ends_in_log_softmax, layers_with_parameters
+from t7port.models.surgery import count_layers_from, ends_in_log_softmax, layers_with_parameters
 from t7port.runtime.hardware import Hardware
 from t7port.runtime.ranks import Ranks
 from t7port.training.optimiser import Optimiser
@@ -41,6 +41,10 @@ class Learner:
         self, model: Model, state: State, epoch: int, options: LearnerOptions, hardware: Hardware, ranks: Ranks
     ) -> None:
         """`state` is what a checkpoint holds beside the model; it is empty for a new run."""
+        if options.ft_begin_module:
+            options = replace(
+                options, freeze_params=count_layers_from(model, options.ft_begin_module), ft_begin_module=""
+            )
         self.options, self.hardware, self.ranks = options, hardware, ranks
         self._description = replace(model, network=without_weights(model.network), path=None)
         self._n_trainable = n_trainable(options, epoch)
@@ -129,7 +133,8 @@ class Learner:
         self.ranks.broadcast([*buffers.values(), *(mean for name, mean in self._ema.items() if name in buffers)])
 
     def require_finite(self, position: Position) -> None:
-        tensors = [*self.network.parameters(), *(buffer for norm in self._norms for buffer in norm.buffers())]
+        learning = (parameter for parameter in self.network.parameters() if parameter.requires_grad)
+        tensors = [*learning, *(buffer for norm in self._norms for buffer in norm.buffers())]
         sums = torch.stack([whole(tensor.detach().sum()).double() for tensor in tensors])
         if not all(self.ranks.all_gather(bool(sums.isfinite().all()))):
             raise Diverged(f"the weights are not finite after {position}")

@@ -20,6 +20,7 @@ from t7port.evaluation.validation import Validation
 from t7port.evaluation.video_test import VideoTest
 from t7port.locking import locked_folder
 from t7port.models.model import Model, weights_of
+from t7port.models.surgery import count_layers_from
 from t7port.runtime import sagemaker
 from t7port.runtime.hardware import Hardware
 from t7port.runtime.ranks import Ranks, joined
@@ -32,6 +33,7 @@ from t7port.training.checkpoints.opening import open_folder
 from t7port.training.checkpoints.saver import Saver
 from t7port.training.checkpoints.start import Start, find_start, with_classes
 from t7port.training.criterion import class_weights
+from t7port.training.feature_cache import FeatureFeed, can_cache_features
 from t7port.training.loop import Trainer
 from t7port.training.profiling import Profile
 from t7port.training.reporter import Logs, Reporter, log_evaluation
@@ -69,6 +71,8 @@ def run_once(options: Options, queue: TaskQueue, ranks: Ranks, fold: int = 0) ->
         folder = ResultFolder(options.result_path, writes=ranks.first)
         hardware = Hardware(ranks.device, options.amp, options.rules.allows_tf32)
         feed = Feed(queue, options, hardware, ranks, Failures(dataset, folder.path if ranks.first else None))
+        if can_cache_features(start.model, options):
+            feed = FeatureFeed(feed, start.model)
         # On a terminal a progress bar takes the place of the batches' lines, unless they were asked for.
         print_every = options.print_freq if "print_freq" in options.given or not sys.stdout.isatty() else 0
         validation = None
@@ -106,6 +110,8 @@ def check_before_writing(start: Start) -> None:
     """Whatever the trainer would refuse must not first change the result folder."""
     class_weights(start.options.class_weights, [], start.model)
     Augmentation(start.options)
+    if start.options.ft_begin_module:
+        count_layers_from(start.model, start.options.ft_begin_module)
 
 
 def _announce(options: Options, dataset: Dataset, feed: Feed) -> None:
@@ -126,11 +132,13 @@ def _train(
     options = start.options
     if start.progress.position.epoch > options.n_epochs:
         say(f"{start.progress.position} is done already; raise --n_epochs to train on")
+    elif isinstance(feed, FeatureFeed) and not options.max_steps_per_epoch:
+        feed.compute_ahead(dataset.samples(TRAINING), validation.plans if validation else [])
     logs = Logs(folder, validates=not options.no_val, tensorboard=options.tensorboard)
     profile = Profile(options.prof if folder.writes else 0, folder.path / "trace.json")
     advice = Advice(dataset, options.n_threads)
     reporter = Reporter(logs, profile, advice, feed.hardware, options.rules, len(dataset.labels), print_every)
-    saver = Saver(folder, options, dataset.fingerprint)
+    saver = Saver(folder, options, start.model, dataset.fingerprint, is_fold=options.folds > 0)
     trainer = Trainer(start, dataset.samples(TRAINING), feed, validation, reporter, saver)
     with feed.signals.catching():
         return trainer.run()

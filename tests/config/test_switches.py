@@ -10,6 +10,8 @@ from t7port.errors import InputError
 @pytest.mark.parametrize("name", [name for name, flag in FLAGS.items() if flag.default is False])
 def test_every_switch_takes_a_value(name):
     needs = ["--premodel_path", "m.t7"]  # for --bgr_premodel
+    if name == "close_up":
+        needs.append("--linear_probe")
     for words, expected in {(): True, ("True",): True, ("1",): True, ("false",): False, ("OFF",): False}.items():
         assert getattr(opts.parse([f"--{name}", *words, *needs]), name) is expected
 

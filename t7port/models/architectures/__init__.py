@@ -13,7 +13,7 @@ from torch import nn
 from t7port.config.clips import MODEL_INPUT_FLAGS, ClipOptions
 from t7port.config.model import ModelOptions
 from t7port.errors import InputError
-from t7port.models.architectures import lua
+from t7port.models.architectures import hugging_face, linear_probe, lua, successors
 from t7port.models.architectures.custom import build_custom
 from t7port.models.architectures.inflate import depth_of, inflate, read_2d
 from t7port.models.formats.tree import from_tree
@@ -25,12 +25,16 @@ from t7port.video.crops import MEAN
 # For each name that `--model` takes: (options, clip shape, dtype, Torch7's generator) to a model with new weights.
 NEW: dict[str, Callable[[ModelOptions, lua.ClipShape, torch.dtype, Torch7RNG], Model]] = {
     "c3d": lua.new_c3d,
-    "resnet": lua.new_resnet,
+    **dict.fromkeys(successors.DEPTHS, successors.new_successor),
+    "resnet": successors.new_resnet,
 }
 
 # For each kind of saved architecture: (its plain data, the number of classes) to a network that awaits its weights.
 BUILDERS: dict[str, Callable[[dict[str, Any], int], nn.Module]] = {
     TORCH7: lambda architecture, n_classes: from_tree(architecture["layers"]),
+    **dict.fromkeys(successors.KINDS, successors.build),
+    hugging_face.HuggingFace.kind: hugging_face.build,
+    linear_probe.KIND: lambda architecture, n_classes: linear_probe.build(architecture, n_classes, BUILDERS),
 }
 
 

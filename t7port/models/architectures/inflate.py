@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from t7port.config.model import is_hub_name
 from t7port.errors import InputError, first_line
 from t7port.files import read_json_object
 from t7port.models.architectures.lua import BLOCKS
@@ -27,12 +28,12 @@ class ResNet2d(NamedTuple):
     std: Tensor
 
 
-def read_2d(name: str) -> ResNet2d:
+def read_2d(name: str, flag: str = "pretrained_2d") -> ResNet2d:
     """From a file or the Hugging Face hub. timm's `config.json` gives the normalisation, or else it is ImageNet's."""
     if os.path.isfile(name):
         path, config_path = name, str(Path(name).with_name("config.json"))
-    elif name.count("/") != 1 or name.startswith(("/", ".")) or name.endswith((".safetensors", ".pt", ".pth", ".bin")):
-        raise InputError(f"{name}: no such file, nor a hub name like timm/resnet18.a1_in1k (--pretrained_2d)")
+    elif not is_hub_name(name):
+        raise InputError(f"{name}: no such file, nor a hub name like timm/resnet18.a1_in1k (--{flag})")
     else:
         path, config_path = _download(name, "model.safetensors"), _download(name, "config.json")
     try:

@@ -10,11 +10,21 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
+from t7port.config.model import is_hub_name
 from t7port.errors import InputError, first_line, naming
 from t7port.files import PathLike, require_file
 from t7port.models.formats import migration
-from t7port.models.formats.checkpoint import State, read_checkpoint
+from t7port.models.formats.checkpoint import (
+    State,
+    completed,
+    is_old_torch_file,
+    is_ours,
+    read_checkpoint,
+    read_torch_file,
+)
 from t7port.models.formats.description import model_from
+from t7port.models.formats.hub import is_hub_folder, read_hub_model
+from t7port.models.formats.pth import from_pth
 from t7port.models.formats.run_folder import RunFolder, epoch_of
 from t7port.models.formats.t7 import read_t7
 from t7port.models.model import Model, with_weights
@@ -31,17 +41,17 @@ def load_model(path: PathLike, dtype: torch.dtype = torch.float32, model: Any = 
 
 def model_file(path: PathLike) -> Path:
     """A run folder stands for the model that was scored."""
-    if Path(path).is_dir() and not is_checkpoint(path):
+    if Path(path).is_dir() and not is_checkpoint(path) and not is_hub_folder(Path(path)):
         return RunFolder(path).scored_model()
     return Path(path)
 
 
 def is_checkpoint(path: PathLike) -> bool:
-    """By content, or by name where the content is damaged."""
+    """Whether it is a PyTorch file, ours or not: by content, or by name where the content is damaged."""
     file = Path(path)
     if file.is_dir():
         return (file / migration.FIRST_SHARD).is_file()
-    return file.is_file() and (file.suffix == ".pt" or zipfile.is_zipfile(file))
+    return file.is_file() and (file.suffix in (".pt", ".pth") or zipfile.is_zipfile(file) or is_old_torch_file(file))
 
 
 def read_model(path: PathLike, own_model: Any = None) -> Model:
@@ -53,12 +63,12 @@ def read_model_and_state(path: PathLike, own_model: Any = None) -> tuple[Model, 
     """Also the rest of a checkpoint, such as the optimiser's state. Other formats have none."""
     file = model_file(path)
     state: State = {}
-    if file.suffix == ".safetensors":
+    if is_hub_name(str(path)) or is_hub_folder(file):
+        model = read_hub_model(file)
+    elif file.suffix == ".safetensors":
         model = read_safetensors(file, own_model)
     elif is_checkpoint(file):
-        state = read_checkpoint(file)
-        with naming(file):
-            model = model_from(state.pop("description", None), state.pop("state_dict", None), own_model)
+        model, state = _read_pytorch(file, own_model)
     else:
         model = read_t7(file)
     model.network.eval()
@@ -66,6 +76,17 @@ def read_model_and_state(path: PathLike, own_model: Any = None) -> tuple[Model, 
     if model.epoch is None:
         model.epoch = epoch_of(file)
     return model, state
+
+
+def _read_pytorch(file: Path, own_model: Any) -> tuple[Model, State]:
+    if file.is_dir():
+        state = read_checkpoint(file)
+    elif is_ours(content := read_torch_file(file)):
+        state = completed(content, file)
+    else:
+        return from_pth(content, file), {}
+    with naming(file):
+        return model_from(state.pop("description", None), state.pop("state_dict", None), own_model), state
 
 
 def read_ema(path: PathLike, own_model: Any = None) -> Model:

@@ -10,7 +10,7 @@ from t7port.config.model import ARCHITECTURE_FLAGS
 from t7port.config.options import Options
 from t7port.config.recipes import RECIPES
 from t7port.config.records import as_flags, is_lua_record, regimes_of, to_record
-from t7port.config.settings import CODE_FLAGS, FLAGS, ROOTED, with_values
+from t7port.config.settings import CODE_FLAGS, FLAGS, IMAGE_MODELS, ROOTED, with_values
 from t7port.console import say
 
 Record = Mapping[str, Any]
@@ -18,7 +18,7 @@ DATA_PATHS = ("video_path", "annotation_path")
 # The flags that decide what a run computes. The others may change when it is resumed.
 FIXED_FLAGS = [name for name, flag in FLAGS.items() if not flag.metadata["free"]]
 # Of those, the ones that say how a network is trained, not where it or the data come from.
-SOURCE_FLAGS = (*ROOTED, *CODE_FLAGS, "pretrained_2d", "bgr_premodel", "n_classes", "folds", "debug")
+SOURCE_FLAGS = (*ROOTED, *CODE_FLAGS, *IMAGE_MODELS, "bgr_premodel", "n_classes", "folds", "debug")
 TRAINING_FLAGS = [name for name in FIXED_FLAGS if name not in (*SOURCE_FLAGS, *ARCHITECTURE_FLAGS)]
 
 
@@ -86,7 +86,7 @@ def has_same_data(options: Options, record: Record) -> bool:
 
 def is_same_place(name: str, a: Record, b: Record) -> bool:
     """Whether a path is the same in two records, or has moved together with the result folder or the root."""
-    if name not in (*ROOTED, "pretrained_2d", *CODE_FLAGS):
+    if name not in (*ROOTED, *IMAGE_MODELS, *CODE_FLAGS):
         return False
     return not _ways_to_name(a, name).isdisjoint(_ways_to_name(b, name))
 

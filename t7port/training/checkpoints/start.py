@@ -14,7 +14,8 @@ from t7port.data.dataset import Dataset
 from t7port.data.split_record import SplitRecord
 from t7port.errors import InputError, naming
 from t7port.evaluation.events import EventSettings
-from t7port.models.architectures import new_model
+from t7port.models.architectures import linear_probe, new_model
+from t7port.models.architectures.successors import with_stem
 from t7port.models.formats.checkpoint import Damaged, State, state_of
 from t7port.models.formats.description import model_from
 from t7port.models.formats.reading import is_checkpoint, read_model_and_state
@@ -131,7 +132,7 @@ def _other_run(options: Options, record: dict[str, Any]) -> str:
     found = differences(options, record)
     listed = f" ({'; '.join(found)})" if found else ""
     if is_lua_record(record):
-        return f"a run of the Lua program{listed}"
+        return "a run of 3D-ResNets-PyTorch" if "arch" in record else f"a run of the Lua program{listed}"
     return f"a different run{listed}" if found else ""
 
 
@@ -142,17 +143,19 @@ def _refusal(folder: ResultFolder, what: str) -> InputError:
     )
 
 
-def _from_file(options: Options, path: Path | str, next_epoch: int = 1) -> Start:
-    """Without the state of a run in the file, the generators start afresh at `next_epoch`."""
+def _from_file(options: Options, path: Path | str, next_epoch: int = 0) -> Start:
+    """Without the state of a run in the file, the generators start afresh: at `next_epoch`, or after the model's."""
     model, state = read_model_and_state(path, options.own_model)
     if "progress" not in state:
+        model = with_stem(model, {name: getattr(options, name) for name in options.given})
+        next_epoch = next_epoch or (model.epoch or 0) + 1
         return Start(options, Progress.starting(next_epoch, options.manual_seed), model)
     return Start(options, Progress.from_plain(state["progress"]), model, state)
 
 
 def _premodel(options: Options) -> Start:
     say("load pretrained model")
-    return _from_file(options, options.premodel_path)
+    return _from_file(options, options.premodel_path, 1)
 
 
 def _newest_checkpoint(
@@ -222,6 +225,10 @@ def with_classes(start: Start, dataset: Dataset) -> Start:
         if start.loaded is None:
             model = new_model(options, options, rng)
             options = _with_inflated_architecture(options, model)
+        elif options.linear_probe or start.loaded.kind == linear_probe.KIND:
+            if options.motion_stream and "sample_duration" not in options.given:
+                options = replace(options, sample_duration=max(options.sample_duration, linear_probe.LEAST_FRAMES))
+            model = linear_probe.new_probe(adapted(start.loaded, options, options.bgr_premodel), options)
         else:
             model = with_new_classifier(adapted(start.loaded, options, options.bgr_premodel), options.n_classes, rng)
         start.progress.rng_state = rng.state()
