@@ -30,7 +30,7 @@ EXTRAS["dev"] = [
 
 setup(
     name="t7port",
-    version="0.1.0",
+    version="0.2.0",
     description="Train 3D CNNs on a folder of videos, digit for digit with Torch7's 3D-ResNets",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

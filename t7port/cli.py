@@ -14,7 +14,7 @@ COMMANDS = {
     "train": "train, validate and test a network (the same as python main.py)",
     "demo": "draw a small set of videos and train on it",
     "check": "look for trouble in a dataset before training",
-    "prepare": "turn videos into frame folders, which load much faster",
+    "prepare": "turn videos into frame folders or small files, which load much faster",
     "predict": "label videos with a trained model",
     "events": "turn long recordings into a table of events",
     "features": "write a model's penultimate layer for each clip",

@@ -1,47 +1,94 @@
-"""The docs' examples run, and the command line keeps its promises."""
+"""The docs' examples run as written, and the command line keeps its promises."""
 
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
+from contextlib import chdir
 from importlib import import_module
 
 import pytest
-from helpers import LOGS, REFERENCE, ROOT, logs_of, t7port
+from helpers import LOGS, REFERENCE, ROOT, logs_of, read_json, t7port, tiny_run
+from stand_ins import without_downloads
 
+from t7port import Classifier, train
 from t7port.cli import COMMANDS
 from t7port.commands import demo
-from t7port.commands.arguments import Parser
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ONLY_PARSED = ("train", "demo", "reproduce")  # they download weights, take minutes, or need a Lua user's files
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+RUN_HERE = [page for page in PAGES if page.name != "events.md"]  # which has a test of its own
+START_FROM_A_CLONE = ("README.md", "start.md")  # the others start where `t7port demo .` has run, as start.md says
+INSTALLERS = ("pip", "make")
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(page):
+    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_runs(tmp_path_factory):
+    """The demo and the recipes are made small, and drawn weights stand in for the downloads."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(demo, "VIDEOS_PER_CLASS", 5)
+        patch.setitem(demo.FLAGS, "n_epochs", 1)
+        without_downloads(patch, tmp_path_factory.mktemp("hub"))
+        yield
+
+
+@pytest.fixture(scope="module")
+def after_the_demo(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("demo")):
+        assert t7port("demo", ".") == 0
+    return folder
+
+
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
+def test_examples_run_in_order(page, request, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "logs", tmp_path / "logs")
+    if blocks(page) and page.name not in START_FROM_A_CLONE:
+        shutil.copytree(request.getfixturevalue("after_the_demo"), tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    names = {"__name__": "__main__"}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.replace("\\\n", "").splitlines():
+            program, *words = shlex.split(line.replace("python main.py", "t7port train"), comments=True)
+            assert program in INSTALLERS or (program == "t7port" and t7port(*words) == 0), line
+    shutil.rmtree(tmp_path)  # the models are large
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_and_links(page, videos, finished, tmp_path, monkeypatch, capsys):
-    for name, source in {"videos": videos, "results": finished, "logs": ROOT / "logs"}.items():
-        shutil.copytree(source, tmp_path / name)
-    monkeypatch.chdir(tmp_path)
-    for code in blocks(page, "python"):
-        exec(code, {"__name__": "__main__"})
-        assert capsys.readouterr().out
-    for line in "".join(blocks(page, "sh")).splitlines():
-        program, *words = shlex.split(re.sub(r".*main\.py", "t7port train", line), comments=True)
-        if program.endswith("t7port") and words[0] in ONLY_PARSED:
-            parser = Parser()
-            import_module(f"t7port.commands.{words[0]}").configure(parser)
-            parser.parse_args(words[1:])
-        elif program.endswith("t7port"):
-            assert t7port(*words) == 0, line
+def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / (target or page.name)
-        assert file.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in file.read_text().lower()
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], anchor
+
+
+def test_the_design_page_shows_the_real_loop():
+    [shown] = re.findall(r"```text\n(def train_batch.*?)```", (ROOT / "docs/design.md").read_text(), re.DOTALL)
+    assert textwrap.indent(shown, " " * 8) in (ROOT / "t7port/training/loop.py").read_text()
+
+
+@pytest.mark.parametrize("crop", ["c", "whole"])
+def test_the_onnx_example_agrees_with_predict(videos, tmp_path, monkeypatch, crop):
+    [example] = [code for _, code in blocks(ROOT / "docs/models.md") if "onnxruntime" in code]
+    assert len(example.splitlines()) <= 20 and "t7port" not in example
+    monkeypatch.chdir(tmp_path)
+    train(**tiny_run(videos, "run", sample_duration=4, frame_stride=3, crop=crop, n_epochs=5))
+    assert t7port("convert", "run", "model.onnx") == 0
+    for video, rows in Classifier("run").predict(sorted(videos.glob("*/*_000.mp4"))).groupby("video"):
+        names = {}
+        exec(example.replace("videos/rising/rising_000.mp4", video), names)
+        found = dict(zip(names["about"]["labels"], names["scores"]))
+        assert found == pytest.approx(dict(zip(rows["label"], rows["score"])), abs=0.03)
 
 
 def test_the_shipped_logs_are_the_recorded_ones():
@@ -72,9 +119,6 @@ def test_opts_parse_has_the_lua_defaults(monkeypatch):
         assert f"--{name}" in given or ours[name] == pytest.approx(lua[name]), name
 
 
-def test_a_shortened_demo(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(demo, "VIDEOS_PER_CLASS", 3)
-    monkeypatch.setitem(demo.FLAGS, "n_epochs", 1)
-    assert t7port("demo", tmp_path) == 0
-    assert f"the logs are in {tmp_path / 'results'}" in capsys.readouterr().out
-    assert {*LOGS, "report.html"} <= {path.name for path in (tmp_path / "results").iterdir()}
+def test_the_demo_leaves_logs_and_a_report(after_the_demo):
+    assert {*LOGS, "report.html"} <= {path.name for path in (after_the_demo / "results").iterdir()}
+    assert read_json(after_the_demo / "results/val_accuracy.json")["videos_scored"] == 4

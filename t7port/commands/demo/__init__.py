@@ -27,9 +27,10 @@ VIDEOS_PER_CLASS = 40
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", default="demo", help="for the videos and results (default: ./demo)")
+    parser.add_argument("--force", action="store_true", help="replace a report.html that this command did not write")
 
 
-def run(folder: str) -> None:
+def run(folder: str, force: bool) -> None:
     from t7port.commands.demo.drawing import MOTIONS, draw_videos
 
     videos, results = os.path.join(folder, "videos"), os.path.join(folder, "results")
@@ -39,7 +40,8 @@ def run(folder: str) -> None:
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     say(shlex.join(["t7port", "train", *words, "--test_video"]))
     t7port.train(**flags, test_video=True)
-    report.run([results], os.path.join(results, "report.html"), png=None, force=False)
+    report.run([results], os.path.join(results, "report.html"), png=None, force=force)
     accuracy = t7port.read_run(results).val["acc"].iloc[-1]
-    say(f"\nvalidation accuracy: {accuracy:.0%} (chance is {1 / len(MOTIONS):.0%})")
+    scored = f"model_{FLAGS['n_epochs']}.t7 on the held-out videos' clips"
+    say(f"\nvalidation accuracy: {accuracy:.0%} ({scored}; chance is {1 / len(MOTIONS):.0%})")
     say(f"the logs are in {os.path.abspath(results)}: train.log, train_batch.log, val.log")
