@@ -50,13 +50,15 @@ def curves(runs: list[Run]) -> bytes:
     legend += [Line2D([], [], color=run_colour(i), lw=3, label=run.name) for i, run in enumerate(runs)]
     for font in bundled_fonts():  # a run's name may be in any script
         fontManager.addfont(font)
-    families = [get_font(font).family_name for font in bundled_fonts()]
-    with rc_context({**STYLE, "font.size": 9, "font.family": families}):
+    lettering = {"family": [get_font(font).family_name for font in bundled_fonts()]}
+    with rc_context({**STYLE, "font.size": 9}):
         figure = Figure((10, 6), layout="constrained")
         rows = [measures[:2], (measures[2:] * 2)[:2]] if len(measures) > 2 else [measures]
         for measure, axis in figure.subplot_mosaic(rows).items():  # type: ignore[arg-type]
             _draw(axis, measure, runs)
-        figure.legend(handles=legend, loc="outside upper center", ncols=min(len(legend), 5), frameon=False)
+        figure.legend(
+            handles=legend, loc="outside upper center", ncols=min(len(legend), 5), frameon=False, prop=lettering
+        )
         return _png(figure, 120)
 
 
@@ -103,7 +105,7 @@ def _draw(axis: Axes, measure: str, runs: list[Run]) -> None:
     axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if measure in ("acc", "wait"):
         axis.yaxis.set_major_formatter(PercentFormatter(1))
-        axis.set_ylim(bottom=0)
+        _start_at_zero(axis)
     if measure == "lr":
         rates = np.concatenate([line.get_ydata() for line in axis.lines])
         rates = rates[rates > 0]
@@ -111,5 +113,9 @@ def _draw(axis: Axes, measure: str, runs: list[Run]) -> None:
             axis.set_yscale("log")
             axis.yaxis.set_minor_formatter("")
         else:
-            axis.set_ylim(bottom=0)
+            _start_at_zero(axis)
         axis.yaxis.set_major_formatter("{x:g}")
+
+
+def _start_at_zero(axis: Axes) -> None:
+    axis.set_ylim(0, 1.05 * axis.dataLim.y1 if axis.dataLim.y1 > 0 else 1)
