@@ -26,17 +26,18 @@ MOST_TENSORS = 20_000  # ResNet-200 has 600
 class Normalize(nn.Module):
     """From the loader's clips (0 to 255, less the Lua's mean) to `(pixels - mean) / std`, both on that scale."""
 
-    shift: Tensor
+    lua_mean: Tensor
+    mean: Tensor
     std: Tensor
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
-        shift = [ours - theirs for ours, theirs in zip(LUA_MEAN, mean, strict=True)]
-        self.register_buffer("shift", torch.tensor(shift).view(1, 3, 1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor([float(value) for value in std]).view(1, 3, 1, 1, 1), persistent=False)
+        for name, values in (("lua_mean", LUA_MEAN), ("mean", mean), ("std", std)):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32).view(1, 3, 1, 1, 1), persistent=False)
 
     def forward(self, clips: Tensor) -> Tensor:
-        return (clips + self.shift) / self.std
+        pixels = clips + self.lua_mean
+        return (pixels - self.mean) / self.std
 
 
 def sequence(layers: Layers) -> nn.Sequential:

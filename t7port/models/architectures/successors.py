@@ -27,7 +27,7 @@ DEPTHS = {
 
 
 def new_successor(options: ModelOptions, clip_shape: Triple, dtype: torch.dtype, rng: Torch7RNG) -> Model:
-    architecture = _from_flags(options)
+    architecture = from_flags(options)
     network = architecture.build(options.n_classes)
     for layer in network.modules():
         if isinstance(layer, nn.Conv3d):
@@ -43,7 +43,7 @@ def new_resnet(options: ModelOptions, clip_shape: Triple, dtype: torch.dtype, rn
     return (lua.new_resnet if is_lua else new_successor)(options, clip_shape, dtype, rng)
 
 
-def _from_flags(options: ModelOptions) -> Architecture:
+def from_flags(options: ModelOptions) -> Architecture:
     family, depth = options.model, options.resnet_depth
     if depth not in DEPTHS[family]:
         depths = ", ".join(map(str, DEPTHS[family]))
