@@ -1,6 +1,5 @@
 """Train a 3D CNN on videos. The same command again resumes the run."""
 
-import textwrap
 from argparse import ArgumentParser
 from typing import Any
 
@@ -22,7 +21,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def _described(recipe: str) -> str:
-    values = textwrap.wrap(as_flags(RECIPES[recipe]), 96, break_on_hyphens=False)
+    flags = [as_flags({name: value}) for name, value in RECIPES[recipe].items()]
+    values = [" ".join(flags[i : i + 3]) for i in range(0, len(flags), 3)]
     return "\n  ".join([f"--recipe {recipe}", USES[recipe], *values])
 
 

@@ -91,7 +91,7 @@ class Classifier:
 
     @cached_property
     def _scores(self) -> Forward:
-        return forward_on(self._hardware, self._hardware.scorer(self.model))
+        return forward_on(self._hardware, self._hardware.scorer(self.model.require_classes()))
 
     @cached_property
     def _features(self) -> Forward:

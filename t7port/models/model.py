@@ -48,6 +48,11 @@ class Model:
         duration = self.options.get("sample_duration", ClipOptions.sample_duration)
         return ClipOptions(sample_size=size, sample_duration=duration).clip_shape
 
+    def require_classes(self) -> "Model":
+        if self.n_classes == 0:
+            raise InputError(f"{self}: has no classifier; give it one with --recipe pretrained --premodel_path")
+        return self
+
     def example_clips(self, count: int = 1) -> Tensor:
         """Noise in the shape, type and device that the network takes. It is the same every time."""
         like = next(self.network.parameters(), torch.empty(0))

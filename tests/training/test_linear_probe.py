@@ -85,7 +85,8 @@ def test_it_learns_and_resumes_with_the_backbone_stored_once(flags, tmp_path, mo
     assert read_run(whole).train["acc"].iloc[-1] > 0.9
     train(**flags | {"n_epochs": 2}, result_path=tmp_path / "parts")
     run = train(**flags | {"n_epochs": 4}, result_path=tmp_path / "parts")
-    assert logs_of(run) == logs_of(whole) and weights_of(run / "model_4_ema.pt").equal(weights_of(whole / "model_4_ema.pt"))
+    assert logs_of(run) == logs_of(whole)
+    assert weights_of(run / "model_4_ema.pt").equal(weights_of(whole / "model_4_ema.pt"))
 
     [frozen] = run.glob("backbone_*.pt")
     assert (run / "checkpoints/epoch_0004.pt").stat().st_size < frozen.stat().st_size / 2

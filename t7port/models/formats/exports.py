@@ -39,7 +39,7 @@ def check_target(target: Path) -> None:
 @torch.no_grad()
 def export(model: Model, target: Path, example: Tensor, dtype: torch.dtype, run_state: State) -> float:
     """Returns how far the new file's outputs are from the model's. The file appears only if they are close."""
-    expected = with_log_softmax(model.network).eval()(example)
+    expected = with_log_softmax(model.require_classes().network).eval()(example)
 
     def own_copy(tensor: Tensor) -> Tensor:
         # The tensors of a .t7 may be slices of one storage that also holds the gradients.

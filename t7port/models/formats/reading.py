@@ -36,7 +36,7 @@ def load_model(path: PathLike, dtype: torch.dtype = torch.float32, model: Any = 
 
     A network of your own needs `model` again: the module, the function that makes it, or that function's name.
     """
-    return with_log_softmax(read_model(path, model).network).to(dtype).eval()
+    return with_log_softmax(read_model(path, model).require_classes().network).to(dtype).eval()
 
 
 def model_file(path: PathLike) -> Path:
