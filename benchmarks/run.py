@@ -13,6 +13,7 @@ from pathlib import Path
 import applying
 import loading
 import networks
+import recipes
 import torch
 from measure import PEER, PROBE, T7PORT, flags, in_turn, number, output, row, seconds, training
 
@@ -21,7 +22,7 @@ from t7port.commands.demo.drawing import draw_videos
 from t7port.evaluation.finding import find_videos
 from t7port.runtime.hardware import native_half_types
 
-ELSEWHERE = loading.ROWS | networks.ROWS | applying.ROWS  # rows that have files of their own
+ELSEWHERE = loading.ROWS | networks.ROWS | applying.ROWS | recipes.ROWS  # rows that have files of their own
 ROWS = (*ELSEWHERE, "training", "gpu", "inference", "start", "others", "commands", "scale", "files")
 
 

@@ -42,7 +42,7 @@ def close_up(clips: Tensor) -> Tensor:
     change = functional.avg_pool2d(change[:, None], 4, ceil_mode=True)[:, 0]
     # What changes everywhere is noise, or the camera.
     ordered = change.flatten(1).sort().values
-    weight = (change - ordered[:, ordered.shape[1] // 2, None, None]).clamp(min=0) + 1e-6
+    weight = (change - ordered[:, ordered.shape[1] // 2, None, None]).clamp(min=0.0) + 1e-6
     weight = weight / weight.sum((1, 2), keepdim=True)
     height, width = clips.shape[3:]
     columns, rows = _zoomed_axis(weight.sum(1), width), _zoomed_axis(weight.sum(2), height)
@@ -59,7 +59,7 @@ def _zoomed_axis(weight: Tensor, size: int) -> Tensor:
 
     places = centres(weight.shape[1])
     middle = (weight * places).sum(1, keepdim=True)
-    reach = (3 * (weight * (places - middle).square()).sum(1, keepdim=True).sqrt()).clamp(0.5, 1)
+    reach = (3 * (weight * (places - middle).square()).sum(1, keepdim=True).sqrt()).clamp(0.5, 1.0)
     return middle.clamp(reach - 1, 1 - reach) + reach * centres(size)
 
 
