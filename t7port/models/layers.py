@@ -93,7 +93,8 @@ class LogSoftmax(nn.Module):
     """In Torch7's order of operations, which gives exactly 0 where torch's gives 1e-16. Never in 16 bits."""
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        if x.dtype != torch.float64:
+            x = x.float()
         top = x.detach().amax(1, keepdim=True)
         return x - (top + (x - top).exp().sum(1, keepdim=True).log())
 

@@ -120,6 +120,8 @@ def joined(options: HardwareOptions) -> Iterator[Ranks]:
         raise InputError("--backend nccl needs GPUs; use gloo")
     if options.backend == "gloo" and on_gpu and options.model_parallel:  # torch would crash
         raise InputError("--model_parallel on GPUs needs --backend nccl")
+    if not on_gpu and options.model_parallel and not hasattr(torch.cpu.Stream, "record_event"):  # which FSDP calls
+        raise InputError(f"--model_parallel on CPUs needs a newer PyTorch than {torch.__version__}")
     if on_gpu:
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:

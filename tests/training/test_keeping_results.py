@@ -106,9 +106,9 @@ def test_a_bad_epoch_after_begin_epoch_is_not_the_best(videos, tmp_path, of_the_
             shutil.copy(REFERENCE / "runs/resnet10" / name, tmp_path)
         shutil.copy(TINY, tmp_path / "model_1.t7")
     else:
-        train(**tiny_run(videos, tmp_path, n_epochs=6, checkpoint=1))
+        train(**tiny_run(videos, tmp_path, n_epochs=5, checkpoint=1, learning_rate=0.5))  # the first epoch overshoots
         assert read_json(tmp_path / "best.json")["epoch"] > 1
-    train(**tiny_run(videos, tmp_path, begin_epoch=2, learning_rate=5))
+    train(**tiny_run(videos, tmp_path, begin_epoch=2, learning_rate=20))
     losses = read_log(tmp_path / "val.log")["loss"]
     assert losses[1] > 10 * losses[0]
     assert read_json(tmp_path / "best.json")["loss"] == losses[0]

@@ -99,7 +99,7 @@ def test_a_different_run_is_refused_and_nothing_changes(videos, run, tmp_path, c
     lua = shutil.copytree(REFERENCE / "runs/resnet10", tmp_path / "lua")
     for folder, cause in (
         (run, "--batch_size was 4, now 2; --manual_seed was 0, now 5"),
-        (lua, "the Lua program (--video_path was"),
+        (lua, "the Lua program (--annotation_path was"),
     ):
         before = snapshot(folder)
         assert t7port("train", **tiny_run(videos, folder, batch_size=2, manual_seed=5)) == 1

@@ -129,7 +129,7 @@ def _onnx(path: Path, model: Model, example: Tensor, run_state: State) -> Scorer
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(_program(model, example), dynamo=True, verbose=False, **names)
     except torch.onnx.OnnxExporterError as error:
-        raise InputError(f"ONNX cannot express the network: {first_line(error)}") from None
+        raise InputError(f"ONNX cannot express the network: {first_line(error.__cause__ or error)}") from None
     assert program is not None
     program.model.metadata_props.update(interface(model, example))
     program.save(path, external_data=False)
