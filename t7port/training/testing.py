@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from t7port.console import say
 from t7port.evaluation.recording_test import RecordingTest
 from t7port.evaluation.video_test import VideoScores, VideoTest
 from t7port.models.model import Model
@@ -30,7 +31,10 @@ def test_videos(test: VideoTest, prefix: str, folder: ResultFolder) -> None:
 
 
 def test_recordings(test: RecordingTest, models: list[Model], prefix: str, folder: ResultFolder) -> None:
-    for model in models if test.parts else ():
+    if not test.parts:
+        say("no held-out recording has labelled segments and a frame rate, so none is scored whole")
+        return
+    for model in models:
         model = replace(model, path=folder.file_of(model))
         events = test.run(model, folder.name_of(model))
         folder.write_json(f"{prefix}_events{model.file_suffix}.json", events, indent=None, keep_old=True)
