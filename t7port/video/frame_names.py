@@ -54,7 +54,7 @@ def _regular(names: list[str]) -> Listing | None:
     if match is None:
         return None
     naming = Naming(match[1], len(match[2]), match[3], int(match[2]))
-    expected = [naming.name(position) for position in range(len(names))]
+    expected = naming.names(range(len(names)))
     return Listing(expected, naming) if set(expected) == set(names) else None
 
 

@@ -29,7 +29,11 @@ class Naming(NamedTuple):
     first: int
 
     def name(self, position: int) -> str:
-        return f"{self.prefix}{self.first + position:0{self.digits}d}{self.suffix}"
+        return self.names(range(position, position + 1))[0]
+
+    def names(self, positions: range) -> list[str]:
+        prefix, digits, suffix, first = self
+        return [prefix + str(first + position).zfill(digits) + suffix for position in positions]
 
 
 class VideoInfo(NamedTuple):
