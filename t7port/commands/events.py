@@ -48,6 +48,7 @@ def run(
     **settings: Any,
 ) -> int:
     from t7port.analysis.timeline import Timelines
+    from t7port.data.annotations.entries import some_of
     from t7port.data.annotations.folders import RENDERED_ENDING
     from t7port.evaluation.finding import find_videos
 
@@ -73,6 +74,8 @@ def run(
     with table.writing(failures) as stream:
         WRITERS[Path(output).suffix.lower()](recordings, background, stream)
     _print_summary(recordings, background, f"{classifier.model} against {truth}")
+    if seen := [item.path for item in recordings if item.truth is not None and classifier.was_trained_on(item.path)]:
+        say(f"these scores look better than they are: the model was trained on {some_of(seen)}")
     timelines, picture = Timelines(recordings, background), _timeline_beside(table.output.path, force)
     with picture.open() as file:
         timelines.sheet(recordings[:MOST_TIMELINES]).save(file, "PNG")

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from t7port.config.settings import make_options, with_model_flags
 from t7port.console import notify
 from t7port.data.annotations.labels import checked_labels, read_labels
+from t7port.data.signatures import signature
+from t7port.data.split_record import SplitRecord, mark
 from t7port.errors import InputError, VideoError
 from t7port.evaluation import prediction
 from t7port.evaluation.events import COLUMNS, EventFinder, EventSettings, event_rows
@@ -77,6 +79,14 @@ class Classifier:
                 places.append((name, clip.start, clip.end))
                 rows.append(views.mean(0))
         return pd.DataFrame(np.array(rows), pd.MultiIndex.from_tuples(places, names=["video", "start", "end"]))
+
+    def was_trained_on(self, video: PathLike) -> bool:
+        """Whether this video, or a copy under any name, was among the training data that the model records."""
+        if "split" not in self.model.extras:
+            return False
+        with open_lazily(os.fspath(video)) as source:
+            digest = signature(source, source.describe()).digest
+        return mark(digest) in SplitRecord.from_plain(self.model.extras["split"]).trained
 
     # The commands use the next three, which take constant memory.
 

@@ -80,6 +80,13 @@ def test_background_samples_are_counted_among_those_to_score(lab):
     assert stored["videos_scored"] > 4 and stored["videos_missing"] == 0
 
 
+def test_scores_on_a_training_recording_are_called_so(lab, tmp_path, capsys):
+    held_out = read_json(lab / "run/val_events.json")["recordings"][0]["path"]
+    for video in (lab / "videos").iterdir():
+        assert t7port("events", lab / "run", video, truth=lab / "labels.csv", output=tmp_path / "e.csv") == 0
+        assert (f"was trained on {video}" in capsys.readouterr().out) == (str(video) != held_out)
+
+
 def test_the_command_agrees_with_test_video_and_python(lab, tmp_path, capsys):
     stored = read_json(lab / "run/val_events.json")
     video, output = stored["recordings"][0]["path"], tmp_path / "e.csv"
