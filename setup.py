@@ -10,6 +10,7 @@ EXTRAS = {
 }
 EXTRAS["test"] = [
     "pytest",
+    "pytest-xdist",
     "hypothesis",
     "psutil",
     *EXTRAS["excel"],

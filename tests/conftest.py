@@ -19,6 +19,21 @@ def private_cache(tmp_path_factory):
     os.environ["T7PORT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """Tiny networks gain nothing from more, and tests that run side by side would wait for each other's threads."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(params=[1, 2])
+def threads(request):
+    """With two, the rewrites share their work out to lanes."""
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(1)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def cpu_only(request):
     """Outside test_gpu.py, expected values are the CPU's, here and in the processes that tests start."""

@@ -124,7 +124,7 @@ def write_video(path, count, codec="libx264", size=(48, 32), times=None, options
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=muxer or {}) as container:
         stream = container.add_stream(codec, 25, options or {})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         if rotation := more.pop("rotation", None):
             stream.set_display_rotation(*rotation)
         for name, value in more.items():

@@ -68,12 +68,13 @@ def video_writer(path: PathLike, fps: float) -> Iterator[Callable[..., None]]:
     tick = Fraction(1, 90_000)
     with replacing(path) as file, av.open(file, "w", "mp4") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), {"preset": "veryfast"})
-        stream.codec_context.time_base = tick
+        codec = stream.codec_context
+        codec.time_base = tick
         stamps = [0, -1]  # frames written, and the last timestamp
 
         def write(pixels: Pictures, seconds: float | None = None) -> None:
             if stamps[0] == 0:  # players need even sides
-                stream.height, stream.width = (side + side % 2 for side in pixels.shape[:2])
+                codec.height, codec.width = (side + side % 2 for side in pixels.shape[:2])
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             stamp = round((stamps[0] / fps if seconds is None else seconds) / tick)
             stamps[:] = stamps[0] + 1, max(stamp, stamps[1] + 1)

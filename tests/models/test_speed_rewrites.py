@@ -66,7 +66,7 @@ def test_frames_stacked_as_channels(channels, size, stride, padding, more_frames
     torch.testing.assert_close(*results, atol=1e-9, rtol=1e-9)
 
 
-def test_convolution_in_chunks(monkeypatch):
+def test_convolution_in_chunks(monkeypatch, threads):
     monkeypatch.setattr(convolution, "CHUNK_BYTES", 1)
     assert_trains_alike(drawn(Conv(2, 3, 3, 1, 1)), torch.randn(5, 2, 8, 24, 24).double())
 
@@ -111,11 +111,11 @@ def test_pooling_first(signs, pool):
     assert_trains_alike(network, torch.randn(2, 3, 5, 7, 6).double())
 
 
-def test_a_whole_resnet():
+def test_a_whole_resnet(threads):
     assert_trains_alike(drawn(resnet(10, "A", 3, (16, 24, 24))), torch.randn(4, 3, 16, 24, 24).double(), 1e-8)
 
 
-def test_inference(monkeypatch):
+def test_inference(monkeypatch, threads):
     monkeypatch.setattr(lanes, "PIECE_VALUES", 2 * 3 * 8 * 20 * 24)
     torch.manual_seed(0)
     plain, x = load_model(TINY), torch.randn(5, 3, 8, 20, 24) * 60
@@ -149,7 +149,7 @@ def test_torch_s_own_layers_are_rewritten_only_where_fully_supported(settings, r
     assert isinstance(plain[0], layers.FastConv) == rewritten
 
 
-def test_a_forward_that_needs_contiguous_tensors_still_gets_fast_convolutions():
+def test_a_forward_that_needs_contiguous_tensors_still_gets_fast_convolutions(threads):
     model, device = as_own_model(own_networks.Grouped(4).eval()), torch.device("cpu")
     clips = model.example_clips(5)
     for fast in (rewrites.for_training(model).eval(), rewrites.for_inference(model, model.network, device)):

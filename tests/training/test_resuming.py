@@ -56,7 +56,9 @@ def test_twenty_kills_change_nothing(videos, tmp_path):
     for _ in range(20):
         with start(flags) as process:
             read_until(process, "==> training")
-            time.sleep(moments.uniform(0, 0.35))
+            for _ in range(moments.randrange(16)):  # by lines, so that a slow machine gets as far
+                process.stdout.readline()
+            time.sleep(moments.uniform(0, 0.05))
             process.kill()
     epochs = len(read_log(tmp_path / "killed/train.log")) + 2
     assert epochs > 3

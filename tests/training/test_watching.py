@@ -1,7 +1,6 @@
 import av
 import numpy as np
 import pytest
-import torch
 from helpers import read_json, tiny_run
 from PIL import Image
 
@@ -57,5 +56,5 @@ def test_previews(watched):
 def test_previews_show_mistakes_first():
     preview = Preview(["a", "b"], 40)
     for number in range(40):
-        preview.add(number, f"video {number // 2}", torch.zeros(3, 1, 2, 2), 0, guess=int(number >= 36))
+        preview.add(number, f"video {number // 2}", lambda: np.zeros((3, 1, 2, 2)), 0, guess=int(number >= 36))
     assert [caption[-1] for _, caption, _ in preview.clips()] == ["b"] * 2 + ["a"] * 10
