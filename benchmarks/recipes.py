@@ -12,7 +12,7 @@ from measure import T7PORT, flags, number, row, seconds
 from t7port.config.recipes import RECIPES
 
 RECIPE = RECIPES["pretrained"]
-N_CLASSES, PER_CLASS = 2, 4  # the plain loop takes a second for each video in each epoch
+N_CLASSES, PER_CLASS = 2, 3  # the plain loop takes a second for each video in each epoch
 
 
 def pretrained(bench):
