@@ -26,10 +26,11 @@ def load(table, batch_size, workers):
 def first_batch(table, results):
     """Seconds until a default ResNet-18 run hands its first batch to `train_batch`."""
     from t7port import train
+    from t7port.data.batches import Batch
     from t7port.tasks import task_queue
 
     def call(callback, result, call=task_queue._call):
-        if getattr(callback, "__name__", "") == "train_batch":
+        if isinstance(result, Batch):
             sys.exit(print(time.perf_counter() - STARTED))
         call(callback, result)
 
@@ -84,9 +85,6 @@ def read_csv(path):
     return timed(lambda: pandas.read_csv(path, sep="\t"))
 
 
-STARTED = time.perf_counter()
-
-
 def classify(model, video, n_frames):
     """Seconds for one call of a `Classifier` that has been called before, on frames in memory."""
     import numpy as np
@@ -101,6 +99,8 @@ def classify(model, video, n_frames):
         classifier.predict(frames)
     return (time.perf_counter() - started) / 5
 
+
+STARTED = time.perf_counter()
 
 if __name__ == "__main__":
     print(globals()[sys.argv[1]](*sys.argv[2:]))
