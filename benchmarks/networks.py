@@ -16,6 +16,8 @@ import torch
 from measure import number, row
 from torch.nn import functional
 
+from t7port.tasks.allocator import share_one_heap
+
 BATCH, N_CLASSES, STEPS = 8, 101, 3
 OWN = f"{Path(__file__).with_name('own_network.py')}:Network"
 NETWORKS = {
@@ -114,6 +116,8 @@ def exported_step(network, way, clips):
 
 
 def clips_per_second(name, job, way):
+    if way == "t7port":
+        share_one_heap()  # as `train` and `Classifier` do first
     clips, targets = torch.randn(BATCH, 3, 16, 112, 112) * 60, torch.arange(BATCH)
     step = our_step(name, job, clips, targets) if way == "t7port" else peer_step(name, job, way, clips, targets)
     times = []

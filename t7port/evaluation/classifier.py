@@ -24,6 +24,7 @@ from t7port.models import surgery
 from t7port.models.formats.reading import read_model
 from t7port.runtime.hardware import Hardware
 from t7port.runtime.ranks import device_for
+from t7port.tasks.allocator import share_one_heap
 from t7port.video.opening import open_lazily
 
 Videos = PathLike | NDArray[np.uint8] | Iterable[PathLike]
@@ -40,6 +41,7 @@ class Classifier:
     """
 
     def __init__(self, model_or_run: PathLike, model: Any = None, labels: PathLike | None = None, **flags: Any) -> None:
+        share_one_heap()
         options = make_options(**flags, model=model, premodel_path=os.fspath(model_or_run))
         saved = read_model(model_or_run, options.own_model)
         self.options = with_model_flags(options, saved.options)

@@ -15,7 +15,12 @@ def keep_freed_memory() -> None:
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(M_TOP_PAD, 64 << 20)
-        mallopt(M_ARENA_MAX, 1)  # a thread's own heap cannot hold a block above 64 MB
+
+
+def share_one_heap() -> None:
+    """A thread's own heap cannot keep a block above 64 MB. Call this before torch starts threads, which get one."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 def collect_less() -> None:

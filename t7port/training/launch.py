@@ -11,6 +11,7 @@ from t7port.data.batches import start_loaders
 from t7port.errors import InputError
 from t7port.runtime import sagemaker
 from t7port.runtime.clusters import adopt_slurm_rank
+from t7port.tasks.allocator import share_one_heap
 from t7port.training import debug
 
 
@@ -31,6 +32,7 @@ def require_extras(options: Options) -> None:
 def launch(options: Options) -> Path:
     require_extras(options)
     adopt_slurm_rank()
+    share_one_heap()
     with start_loaders(options) as queue:
         from t7port.runtime.ranks import start_team, team_to_start
         from t7port.training.run import run
