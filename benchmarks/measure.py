@@ -101,7 +101,8 @@ def spread(values):
     def short(value):
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
-    return f"{short(statistics.median(values))} ({short(min(values))}–{short(max(values))})"
+    extremes = f" ({short(min(values))}–{short(max(values))})" if len(values) > 1 else ""
+    return short(statistics.median(values)) + extremes
 
 
 def row(work, unit, ours, peer="", theirs=None, target=""):

@@ -23,7 +23,7 @@ from t7port.evaluation.finding import find_videos
 from t7port.runtime.hardware import native_half_types
 
 ELSEWHERE = loading.ROWS | networks.ROWS | applying.ROWS | recipes.ROWS  # rows that have files of their own
-ROWS = (*ELSEWHERE, "training", "gpu", "inference", "start", "others", "commands", "scale", "files")
+ROWS = (*ELSEWHERE, "training", "gpu", "inference", "start", "others", "commands", "growth", "scale", "files")
 
 
 class Bench:
@@ -155,13 +155,31 @@ class Bench:
             target="2",
         )
 
-    def commands(self):
-        def cold(*words):
-            os.environ["T7PORT_CACHE"] = str(next(self.names))
-            return seconds(*T7PORT, *words, "--video_path", self.small_videos, allowed=(0, 1))
+    def cold(self, videos, *words):
+        """Seconds for a command with nothing cached."""
+        os.environ["T7PORT_CACHE"] = str(next(self.names))
+        return seconds(*T7PORT, *words, "--video_path", videos, allowed=(0, 1) if words[0] == "check" else (0,))
 
+    def growth(self):
+        """The network is tiny, so that the work around it shows."""
+        tiny = flags(model="resnet", resnet_depth=10, sample_size=16, sample_duration=4, n_epochs=1, no_cuda=True)
+
+        def check(videos):
+            return self.cold(videos, "check", "--sheet", next(self.names).with_suffix(".png"))
+
+        def folds(videos):
+            return self.cold(videos, "train", *tiny, *flags(folds=2, result_path=next(self.names)))
+
+        for per_class in (25, 250):
+            videos = self.drawn(per_class, 24, (64, 48))
+            times = self.in_turn(check=partial(check, videos), folds=partial(folds, videos))
+            row(f"`check`, {4 * per_class:,} drawn videos, nothing cached", "s", times["check"])
+            row("`--folds 2` of one epoch on the same", "s", times["folds"])
+
+    def commands(self):
+        cold = partial(self.cold, self.small_videos)
         times = self.in_turn(
-            check=lambda: cold("check", "--sheet", self.scratch / "check.png"),
+            check=lambda: cold("check", "--sheet", next(self.names).with_suffix(".png")),
             prepare=lambda: cold("prepare", "--output", next(self.names)),
             report=partial(seconds, *T7PORT, "report", self.long_run, "--output", self.scratch / "report.html"),
         )
