@@ -20,7 +20,7 @@ demo: .venv/installed
 	$(BIN)/t7port demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q --numprocesses logical --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q --numprocesses logical
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
