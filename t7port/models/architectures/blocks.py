@@ -7,6 +7,7 @@ can see which follows which.
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -21,6 +22,18 @@ Layers = dict[str, nn.Module]
 Triple = tuple[int, int, int]
 LUA_MEAN = tuple(MEAN.tolist())
 MOST_TENSORS = 20_000  # ResNet-200 has 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stem:
+    """The settings that every family has, for the layers up to its first block."""
+
+    stem_width: int = 64
+    conv1_t_size: int = 7
+    conv1_t_stride: int = 1
+    max_pool: bool = True
+    mean: Sequence[float] = LUA_MEAN
+    std: Sequence[float] = (1.0, 1.0, 1.0)
 
 
 class Normalize(nn.Module):

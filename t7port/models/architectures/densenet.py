@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from t7port.models.architectures.blocks import LUA_MEAN, Layers, Normalize, classifier_head, conv, cube, sequence
+from t7port.models.architectures.blocks import Layers, Normalize, Stem, classifier_head, conv, cube, sequence
 
 
 class DenseLayer(nn.Module):
@@ -30,18 +30,12 @@ class Halve(nn.Module):
 
 
 @dataclass(frozen=True)
-class DenseNet:
+class DenseNet(Stem):
     kind: ClassVar[str] = "densenet"
 
     blocks: Sequence[int]  # layers in each dense block
     growth: int = 32
     width: int = 128  # channels inside a layer
-    stem_width: int = 64
-    conv1_t_size: int = 7
-    conv1_t_stride: int = 1
-    max_pool: bool = True
-    mean: Sequence[float] = LUA_MEAN
-    std: Sequence[float] = (1.0, 1.0, 1.0)
 
     def build(self, n_classes: int) -> nn.Sequential:
         channels = self.stem_width

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from t7port.models.architectures.blocks import (
-    LUA_MEAN,
     Layers,
     Normalize,
+    Stem,
     Triple,
     classifier_head,
     conv,
@@ -45,24 +45,18 @@ class PaddedShortcut(nn.Module):
 
 
 @dataclass(frozen=True)
-class ResNetFamily:
+class ResNetFamily(Stem):
     kind: ClassVar[str] = "resnet_family"
 
     blocks: Sequence[int]  # for each stage
     widths: Sequence[int]  # for each stage, the channels inside a block
     outputs: Sequence[int]  # and those between blocks
     bottleneck: bool
-    stem_width: int = 64
     groups: int = 1  # ResNeXt's cardinality
     factorised: bool = False  # (2+1)D: a convolution over space, then one over time
     preactivation: bool = False
     framewise: bool = False  # a 2D ResNet, applied to each frame by itself
     shortcut: str = "B"
-    conv1_t_size: int = 7
-    conv1_t_stride: int = 1
-    max_pool: bool = True
-    mean: Sequence[float] = LUA_MEAN
-    std: Sequence[float] = (1.0, 1.0, 1.0)
 
     def build(self, n_classes: int) -> nn.Sequential:
         layers: Layers = {"normalize": Normalize(self.mean, self.std)}

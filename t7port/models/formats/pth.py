@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from t7port.config.records import as_flags
+from t7port.config.options import as_flags
 from t7port.config.settings import checked
 from t7port.console import notify
 from t7port.errors import InputError, naming

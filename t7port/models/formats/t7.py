@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from t7port.config.clips import MODEL_INPUT_FLAGS
-from t7port.config.records import as_flags, lua_record_beside
+from t7port.config.options import as_flags
+from t7port.config.records import lua_record_beside
 from t7port.console import notify
 from t7port.errors import InputError, naming
 from t7port.files import PathLike
