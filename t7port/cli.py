@@ -1,5 +1,7 @@
 """The `t7port` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -7,7 +9,6 @@ from importlib import import_module
 import t7port
 from t7port.commands.arguments import Parser
 from t7port.errors import exit_status
-from t7port.tasks.allocator import collect_less
 
 # Each is a module of t7port.commands with `configure(parser)` and `run(**arguments)`.
 COMMANDS = {
@@ -46,5 +47,11 @@ def run_command(name: str, arguments: Sequence[str], prog: str) -> int:
     parser = Parser(prog=prog, description=command.__doc__)
     command.configure(parser)
     values = vars(parser.parse_args(arguments))
-    collect_less()
+    _collect_less()
     return exit_status(lambda: command.run(**values))
+
+
+def _collect_less() -> None:
+    """Searching all that torch imports for garbage costs a second, half of it at exit."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from t7port.analysis.logs import COUNTERS
 from t7port.analysis.runs import Run, readable
+from t7port.config.options import FLAGS
 from t7port.config.records import is_lua_record
-from t7port.config.settings import FLAGS
 from t7port.errors import InputError
 
 COMPARED = ("train_batch", "train", "val")  # in the order in which an epoch writes them

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from t7port.config.aliases import ALIASES
 from t7port.config.flag import SECTIONS
-from t7port.config.settings import FLAGS, SWITCH_WORDS, kind_of
+from t7port.config.options import FLAGS, SWITCH_WORDS, kind_of
 from t7port.errors import InputError
 
 
@@ -81,6 +81,7 @@ def add_flags(
 
 def add_aliases(parser: argparse.ArgumentParser) -> None:
     """The flags of 3D-ResNets-PyTorch, which --help does not list."""
+    hidden = parser.add_argument_group()
     for name, alias in ALIASES.items():
         settings: dict[str, Any] = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
         if alias.is_switch:
@@ -89,7 +90,7 @@ def add_aliases(parser: argparse.ArgumentParser) -> None:
             settings["nargs"] = "*"
         elif alias.ours and alias.values is None:
             settings["type"] = kind_of(alias.ours)
-        parser.add_argument(f"--{name}", **settings)
+        hidden.add_argument(f"--{name}", **settings)
 
 
 def _placeholder(name: str) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 from t7port.commands import compare
 from t7port.commands.arguments import add_flags, at_least
 from t7port.config.code import is_code
-from t7port.config.options import Options
+from t7port.config.options import FLAGS, Options
 from t7port.config.records import is_lua_record, read_record, regimes_of
-from t7port.config.settings import CODE_FLAGS, FLAGS, make_options, with_schedule
+from t7port.config.settings import CODE_FLAGS, make_options, with_schedule
 from t7port.console import say
 from t7port.errors import InputError, naming
 from t7port.files import replacing, require_file

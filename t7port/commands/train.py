@@ -5,9 +5,8 @@ from typing import Any
 
 import t7port
 from t7port.commands.arguments import add_aliases, add_flags
+from t7port.config.options import as_flags
 from t7port.config.recipes import RECIPES, USES
-from t7port.config.records import as_flags
-from t7port.runtime.clusters import leaving_when_a_rank_fails
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,5 +26,7 @@ def _described(recipe: str) -> str:
 
 
 def run(**flags: Any) -> None:
+    from t7port.runtime.clusters import leaving_when_a_rank_fails
+
     with leaving_when_a_rank_fails():
         t7port.train(**flags)

@@ -1,15 +1,16 @@
 """The flags that say how videos become batches of clips."""
 
 import re
-from dataclasses import dataclass
 
-from t7port.config.flag import CLIPS, HARDWARE, OPTIMISER, START, TEST, flag
+from t7port.config.flag import CLIPS, HARDWARE, OPTIMISER, START, TEST, flag, flag_group
 from t7port.config.legacy import ParityOptions
 from t7port.errors import InputError
 
 
-@dataclass(frozen=True)
+@flag_group
 class ClipOptions(ParityOptions):
+    """Which frames make a clip, and which part of each."""
+
     sample_size: str = flag("112", CLIPS, "side of a clip in pixels, or HxW")
     sample_duration: int = flag(16, CLIPS, "frames in a clip", least=1, most=4096)
     frame_stride: int = flag(1, CLIPS, "take every Nth frame", least=1, most=10**5)
@@ -56,8 +57,10 @@ class ClipOptions(ParityOptions):
         return (self.sample_duration - 1) * self.frame_stride + 1
 
 
-@dataclass(frozen=True)
+@flag_group
 class LoaderOptions(ClipOptions):
+    """How clips are batched, and by how many processes."""
+
     batch_size: int = flag(40, START, "clips in a batch, over all GPUs", least=1)
     test_batch_size: int = flag(0, TEST, "for validation and test (default: --batch_size)", free=True, least=0)
     max_steps_per_epoch: int = flag(0, OPTIMISER, "end each epoch after this many batches", least=0)

@@ -1,13 +1,13 @@
 """The flags that say which videos there are, and how they are split."""
 
-from dataclasses import dataclass
-
-from t7port.config.flag import DATA, START, flag
+from t7port.config.flag import DATA, START, flag, flag_group
 from t7port.config.legacy import ParityOptions
 
 
-@dataclass(frozen=True)
+@flag_group
 class DataOptions(ParityOptions):
+    """The videos, their annotation and their split."""
+
     video_path: str = flag("", START, "folder of videos or frame folders, such as DIR/class/video.mp4")
     annotation_path: str | list[str] = flag(
         "", START, "JSON, CSV, lists, or a folder of them; without it, folder names are the classes"

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from t7port.config.flag import RUN, flag
+from t7port.config.flag import RUN, flag, flag_group
 
 
 def ratio(total: float, count: float) -> float:
@@ -63,7 +63,7 @@ class Rules:
         return self.legacy
 
 
-@dataclass(frozen=True)
+@flag_group
 class ParityOptions:
     """How closely a run follows the Lua."""
 

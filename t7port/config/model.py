@@ -2,14 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass
 from typing import Any
 
-from t7port.config.flag import DATA, MODEL, START, flag
+from t7port.config.flag import DATA, MODEL, START, flag, flag_group
 
 
-@dataclass(frozen=True)
+@flag_group
 class ModelOptions:
+    """The architecture, and where its first weights come from."""
+
     model: str = flag(
         "c3d", START, "c3d, resnet, resnet2p1d, preresnet, wideresnet, resnext, densenet, or FILE.py:FUNCTION"
     )

@@ -1,13 +1,11 @@
 """`opts.json`: the record of a run's options, as the port and the Lua write it."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from t7port.config.options import Options
-from t7port.config.settings import FLAGS
+from t7port.config.options import FLAGS, Options
 from t7port.errors import InputError
 from t7port.files import MEGABYTE, PathLike, parse_json, read_text
 
@@ -57,11 +55,3 @@ def regimes_of(record: Mapping[str, Any]) -> list[list[float]]:
         ]
     except (TypeError, ValueError):
         raise InputError("'regimes' is not a list of rows of four numbers") from None
-
-
-def as_flags(values: Mapping[str, Any]) -> str:
-    """As they would be typed."""
-    words = []
-    for name, value in values.items():
-        words += [f"--{name}"] if value is True else [f"--{name}", "off" if value is False else str(value)]
-    return shlex.join(words)

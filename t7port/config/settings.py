@@ -6,7 +6,7 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import Field, fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,11 @@ from t7port.config.aliases import translated
 from t7port.config.clips import MODEL_INPUT_FLAGS
 from t7port.config.code import describe_code, is_code
 from t7port.config.model import ARCHITECTURE_FLAGS, FAMILY_DEFAULTS, is_hub_name
-from t7port.config.options import Options
+from t7port.config.options import FLAGS, SWITCH_WORDS, Options, kind_of
 from t7port.config.recipes import RECIPES
 from t7port.errors import InputError
 from t7port.torch7.regimes import read_regimes
 
-FLAGS: dict[str, Field[Any]] = {flag.name: flag for flag in fields(Options) if flag.metadata}
 ROOTED = ("video_path", "annotation_path", "premodel_path", "result_path", "continue_from")
 IMAGE_MODELS = ("pretrained_2d", "motion_stream")  # each is a file or a name on the hub
 LIMITS = {
@@ -30,15 +29,6 @@ LIMITS = {
 }
 MAX_SIDE = 4096
 CODE_FLAGS = ("model", "transform")  # these may name code, so they are never taken from a file
-SWITCH_WORDS = {
-    **dict.fromkeys(("true", "yes", "on", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "none", "0"), False),
-}
-
-
-def kind_of(name: str) -> type:
-    default = FLAGS[name].default
-    return float if default is None else type(default)
 
 
 def can_be_turned_off(name: str) -> bool:

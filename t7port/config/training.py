@@ -1,13 +1,15 @@
 """The flags that say how a network is trained, on what hardware, and what is kept and shown."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
-from t7port.config.flag import HARDWARE, MODEL, OPTIMISER, REGULARISATION, RUN, START, TEST, WATCH, flag
+from t7port.config.flag import HARDWARE, MODEL, OPTIMISER, REGULARISATION, RUN, START, TEST, WATCH, flag, flag_group
 
 
-@dataclass(frozen=True)
+@flag_group
 class OptimiserOptions:
+    """The update rule, and which layers it changes."""
+
     optimizer: str = flag("sgd", OPTIMISER, "the update rule", choices=("sgd", "adam", "adamw"))
     momentum: float = flag(0.9, OPTIMISER, "SGD's momentum", least=0, most=1)
     dampening: float | None = flag(
@@ -27,8 +29,10 @@ class OptimiserOptions:
     )
 
 
-@dataclass(frozen=True)
+@flag_group
 class ScheduleOptions:
+    """How long a run lasts, and its learning rate along the way."""
+
     n_epochs: int = flag(1000, START, "the last epoch; raise it to extend a run", free=True, least=0)
     learning_rate: float = flag(1e-3, START, "the base learning rate", least=0)
     weight_decay: float = flag(0.0, OPTIMISER, "weight decay, on every parameter", least=0)
@@ -44,8 +48,10 @@ class ScheduleOptions:
     regimes: list[list[float]] = field(default_factory=list)  # not a flag: the rows of lr.lua
 
 
-@dataclass(frozen=True)
+@flag_group
 class RegularisationOptions:
+    """What is done to the batches and the loss against overfitting."""
+
     mixup: float = flag(0.0, REGULARISATION, "mixup, with weights from Beta(X, X)", least=0)
     cutmix: float = flag(0.0, REGULARISATION, "CutMix, with areas from Beta(X, X)", least=0)
     label_smoothing: float = flag(0.0, REGULARISATION, "label smoothing, as in cross_entropy", least=0, below=1)
@@ -62,8 +68,10 @@ class RegularisationOptions:
     own_transform: Any = None  # not a flag: the function or its name, which never comes from a file
 
 
-@dataclass(frozen=True)
+@flag_group
 class PhaseOptions:
+    """Which of training, validation and the test take place."""
+
     test_video: bool = flag(False, START, "score whole videos after training", free=True)
     no_train: bool = flag(False, TEST, "only evaluate", free=True)
     no_val: bool = flag(False, TEST, "do not validate", free=True)
@@ -71,8 +79,10 @@ class PhaseOptions:
     test_subset: str = flag("val", TEST, "the subset that --test_video scores", free=True, choices=("val", "test"))
 
 
-@dataclass(frozen=True)
+@flag_group
 class CheckpointOptions:
+    """Where a run starts, and what it saves."""
+
     result_path: str = flag("results", START, "folder for logs and models", free=True)
     begin_epoch: int = flag(1, RUN, "start at epoch N, from the result folder's model of epoch N-1", free=True, least=1)
     continue_from: str = flag("", RUN, "start from the state of another result folder or checkpoint")
@@ -82,8 +92,10 @@ class CheckpointOptions:
     save_initial_checkpoint: bool = flag(False, RUN, "keep the state before the first step", free=True)
 
 
-@dataclass(frozen=True)
+@flag_group
 class HardwareOptions:
+    """Devices, ranks and mixed precision."""
+
     no_cuda: bool = flag(False, HARDWARE, "use the CPU", free=True)
     gpu_id: int = flag(1, HARDWARE, "the first GPU, counting from 1", free=True, least=1)
     n_gpus: int = flag(2, HARDWARE, "use at most this many GPUs", free=True, least=1, alias="--n_gpu")
@@ -99,13 +111,15 @@ class HardwareOptions:
     compile: bool = flag(False, HARDWARE, "train through torch.compile", free=True)
 
 
-@dataclass(frozen=True)
+@flag_group
 class LearnerOptions(HardwareOptions, OptimiserOptions):
     """How a step is taken, and where."""
 
 
-@dataclass(frozen=True)
+@flag_group
 class WatchOptions:
+    """What a run shows of itself."""
+
     print_freq: int = flag(1, WATCH, "print every Nth batch", free=True, least=1)
     tensorboard: bool = flag(False, WATCH, "write the metrics for TensorBoard too", free=True)
     preview_every: int = flag(0, WATCH, "draw validation clips with their labels every N epochs", free=True, least=0)

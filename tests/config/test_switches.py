@@ -3,7 +3,8 @@ import pytest
 import opts
 from t7port.commands import predict
 from t7port.commands.arguments import Parser
-from t7port.config.settings import FLAGS, make_options
+from t7port.config.options import FLAGS
+from t7port.config.settings import make_options
 from t7port.errors import InputError
 
 

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from t7port import T7portError, load_model, read_run, train
 from t7port.config.aliases import ALIASES
-from t7port.config.settings import FLAGS, make_options
+from t7port.config.options import FLAGS
+from t7port.config.settings import make_options
 from t7port.models.architectures import successors
 from t7port.models.architectures.densenet import DenseNet
 from t7port.models.architectures.from_tensors import architecture_of

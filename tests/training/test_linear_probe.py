@@ -8,8 +8,8 @@ from helpers import ROOT, TINY, logs_of, read_json, t7port, weights_of, write_vi
 from safetensors.torch import save_file
 
 from t7port import T7portError, load_model, read_run, train
+from t7port.config.options import as_flags
 from t7port.config.recipes import RECIPES, USES
-from t7port.config.records import as_flags
 from t7port.models.architectures.linear_probe import Backbone, Standardize, close_up
 from t7port.models.architectures.resnet_family import ResNetFamily
 from t7port.training import feature_cache

@@ -7,10 +7,10 @@ from typing import Any
 
 from t7port.config.clips import MODEL_INPUT_FLAGS
 from t7port.config.model import ARCHITECTURE_FLAGS
-from t7port.config.options import Options
+from t7port.config.options import FLAGS, Options, as_flags
 from t7port.config.recipes import RECIPES
-from t7port.config.records import as_flags, is_lua_record, regimes_of, to_record
-from t7port.config.settings import CODE_FLAGS, FLAGS, IMAGE_MODELS, ROOTED, with_values
+from t7port.config.records import is_lua_record, regimes_of, to_record
+from t7port.config.settings import CODE_FLAGS, IMAGE_MODELS, ROOTED, with_values
 from t7port.console import say
 
 Record = Mapping[str, Any]
