@@ -45,7 +45,8 @@ def import_torch():
 
 
 def annotation(path):
-    from t7port.data.annotations import read_annotation, without_collector
+    from t7port.data.annotations import read_annotation
+    from t7port.tasks.allocator import without_collector
     from t7port.torch7.key_order import pairs_order
 
     with without_collector():

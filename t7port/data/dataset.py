@@ -11,7 +11,7 @@ from typing import Any
 from t7port.config.data import DataOptions
 from t7port.console import counted
 from t7port.data import findings, segments
-from t7port.data.annotations import annotation_for, without_collector
+from t7port.data.annotations import annotation_for
 from t7port.data.annotations.entries import (
     LUA_LAYOUTS,
     NO_LABEL,
@@ -37,6 +37,7 @@ from t7port.data.split_record import SplitRecord, combined, mark
 from t7port.data.splits import Splitter, marks_of
 from t7port.data.unused import unused_note
 from t7port.errors import InputError, VideoError
+from t7port.tasks.allocator import without_collector
 from t7port.tasks.task_queue import TaskQueue
 from t7port.torch7.key_order import pairs_order
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from t7port import cache
 from t7port.console import notify, progress
-from t7port.data.annotations import without_collector
 from t7port.data.signatures import Signature, signature
 from t7port.errors import VideoError
+from t7port.tasks.allocator import without_collector
 from t7port.tasks.task_queue import TaskQueue
 from t7port.tasks.worker import report_progress
 from t7port.video.frame_folder import SIDE_FILES

@@ -24,8 +24,8 @@ class Torch7RNG:
         return self._generator.randint(0, 2**32, count, dtype=np.uint32)
 
     def uniform(self, low: float, high: float, count: int) -> Floats:
-        values = to_unit(self.words(count))
-        values *= high - low
+        # One multiplication gives the same digits as two, since the first would be by a power of two.
+        values = np.multiply(self.words(count), 2.0**-32 * (high - low), dtype=np.float64)
         values += low
         return values
 

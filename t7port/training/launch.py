@@ -11,7 +11,7 @@ from t7port.data.batches import start_loaders
 from t7port.errors import InputError
 from t7port.runtime import sagemaker
 from t7port.runtime.clusters import adopt_slurm_rank
-from t7port.tasks.allocator import share_one_heap
+from t7port.tasks.allocator import share_one_heap, without_collector
 from t7port.training import debug
 
 
@@ -34,8 +34,9 @@ def launch(options: Options) -> Path:
     adopt_slurm_rank()
     share_one_heap()
     with start_loaders(options) as queue:
-        from t7port.runtime.ranks import start_team, team_to_start
-        from t7port.training.run import run
+        with without_collector():
+            from t7port.runtime.ranks import start_team, team_to_start
+            from t7port.training.run import run
 
         team = None if options.debug else team_to_start(options)
         if team is None:

@@ -4,15 +4,17 @@ from functools import cache
 from typing import Any
 
 from t7port.console import notify
+from t7port.tasks.allocator import without_collector
 
 
 @cache
 def fast_kernels() -> Any:
     """The module `kernels`, or None."""
     try:
-        from t7port.video import kernels
+        with without_collector():
+            from t7port.video import kernels
 
-        kernels.compile_all()
+            kernels.compile_all()
     except Exception as error:
         notify(f"resizing with NumPy, which is slower, because Numba failed with {type(error).__name__}")
         return None

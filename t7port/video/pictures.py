@@ -44,7 +44,7 @@ def write_sheet(path: PathLike, clips: list[tuple[Pictures, str, Colour]]) -> No
         steps = np.linspace(0, len(clip) - 1, FRAMES_SHOWN).round().astype(int)
         strips.append(_strip(list(clip[steps]), caption, colour))
     with replacing(path) as file:
-        _grid(strips, 2).save(file, "PNG")
+        _grid(strips, 2).save(file, "PNG", compress_level=1)  # more is slow, and gains little on footage
 
 
 def write_moving_sheet(path: PathLike, clips: list[tuple[Pictures, str, Colour]]) -> None:

@@ -47,17 +47,19 @@ def frame_rate(video: VideoInfo) -> float:
 
 def write_frames(source: Source, video: VideoInfo, frames: range, folder: Path, form: Format) -> None:
     folder.mkdir()
-    shrinker = VideoReformatter()
+    shrinker, shape = VideoReformatter(), None
     for number, frame in enumerate(source.frames(frames), 1):
         report_progress()
         if number == 1:
             original_height, original_width = source.original_size or frame.shape[:2]
-        height, width = form.size_for(frame, source)
+        if frame.shape != shape:
+            shape, (height, width) = frame.shape, form.size_for(frame, source)
         if (height, width) != frame.shape[:2]:
             large = av.VideoFrame.from_numpy_buffer(frame, "rgba")
             small = shrinker.reformat(large, width, height, interpolation="AREA", threads=1)
             frame = np.ascontiguousarray(small.to_ndarray())
-        (folder / f"image_{number:05d}.jpg").write_bytes(simplejpeg.encode_jpeg(frame, form.quality, "RGBX", "420"))
+        with open(f"{folder}/image_{number:05d}.jpg", "wb") as file:
+            file.write(simplejpeg.encode_jpeg(frame, form.quality, "RGBX", "420"))
     side_files = {
         "n_frames": len(frames),
         "fps": frame_rate(video),

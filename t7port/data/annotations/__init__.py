@@ -1,10 +1,7 @@
 """Annotations in any known format, told apart by their content."""
 
-import gc
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from t7port.config.data import DataOptions
@@ -12,6 +9,7 @@ from t7port.data.annotations import lists
 from t7port.data.annotations.cells import DELIMITERS, WORKBOOK_SUFFIXES, read_any_text
 from t7port.data.annotations.entries import (
     LUA_LAYOUTS,
+    MAX_BYTES,
     UNASSIGNED,
     Annotation,
     Row,
@@ -26,21 +24,11 @@ from t7port.data.annotations.headings import candidates, parse_columns
 from t7port.data.annotations.json_formats import read_json
 from t7port.data.annotations.tables import table_rows
 from t7port.errors import InputError
+from t7port.files import read_text
+from t7port.tasks.allocator import without_collector
 
 SUFFIXES = (".json", ".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 METADATA = "metadata.csv"  # Hugging Face keeps one beside the videos of each subset
-
-
-@contextmanager
-def without_collector() -> Iterator[None]:
-    """Millions of small objects with no cycles: the garbage collector would only walk them again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def annotation_for(options: DataOptions) -> Annotation:
@@ -84,7 +72,8 @@ def _with_provenance(annotation: Annotation, root: str) -> Annotation:
     """Prepared videos keep their sources and groups, also where their annotation is not asked for."""
     path = os.path.join(root, PREPARED_ANNOTATION)
     if is_prepared(root) and os.path.isfile(path):
-        prepared = {without_suffix(entry.name): entry for entry in read_annotation([path]).entries}
+        entries = read_json(read_text(path, MAX_BYTES), path, lua_only=False).entries
+        prepared = {without_suffix(entry.name): entry for entry in entries}
         for i, entry in enumerate(annotation.entries):
             if known := prepared.get(without_suffix(entry.name)):
                 annotation.entries[i] = entry._replace(group=known.group, source=known.source)

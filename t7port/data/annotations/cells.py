@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,7 +28,7 @@ def read_any_text(path: PathLike) -> str:
     text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text[:4096]:
         raise InputError(f"{path}: not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return re.sub("\r\n?", "\n", text) if "\r" in text else text
 
 
 def rows_of(text: str, delimiter: str, path: str) -> Iterator[tuple[int, Cells]]:

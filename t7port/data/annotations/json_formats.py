@@ -98,10 +98,10 @@ class _Reader:
         raise ValueError(f"the subset {word!r} is not training, validation or testing")
 
     def number(self, label: Any) -> int:
+        if (number := self.numbers.get(str(label))) is not None:
+            return number
         if isinstance(label, list):
             raise ValueError("has a list of labels; multi-label annotations are not supported")
-        if str(label) in self.numbers:
-            return self.numbers[str(label)]
         if folded(str(label)) in self.spellings:
             return self.spellings[folded(str(label))]
         raise ValueError(f"its label {label!r} is missing from the labels")
@@ -114,7 +114,7 @@ class _Reader:
             label, name = self.number(notes["label"]), f"{notes['label']}/{key}"
         spans = self.whole[label]
         if not self.lua_only:
-            name = str(video.get("video_path", name)).replace("\\", "/")
+            name = (str(video["video_path"]) if "video_path" in video else name).replace("\\", "/")
             if "seconds" in notes:
                 spans = (Span(label, *_segment(notes["seconds"]), SECONDS),)
             elif "segment" in notes:
@@ -122,7 +122,9 @@ class _Reader:
                 # Kinetics' own files repeat the seconds in the key, to which the video is already cut.
                 if not key.endswith(f"_{start:06.0f}_{end:06.0f}"):
                     spans = (Span(label, start, end - 1, FRAMES),)
-        return Entry(key, name, subset, spans, 0.0, str(video.get("group", "")), str(video.get("source", "")))
+        group = str(video["group"]) if "group" in video else ""
+        source = str(video["source"]) if "source" in video else ""
+        return Entry._make((key, name, subset, spans, 0.0, group, source))
 
     def activitynet(self, key: str, video: dict[str, Any]) -> Entry:
         spans = tuple(
