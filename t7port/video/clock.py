@@ -101,7 +101,7 @@ def _in_display_order(
             inside[number] = latest
         inside.pop(number - 2 * MOST_REORDERED, None)  # it will never give one
         take(decoder.decode(packet, number))
-        while waiting and (len(waiting) > MOST_REORDERED or min(inside.values(), default=stamps[0]) >= stamps[0]):
+        while waiting and (not inside or min(inside.values()) >= stamps[0] or len(waiting) > MOST_REORDERED):
             yield heapq.heappop(stamps), waiting.popleft()
     take(decoder.decode(None))
     yield from zip(sorted(stamps), waiting)

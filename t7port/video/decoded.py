@@ -100,12 +100,13 @@ class Decoded:
 
     def checksum(self) -> int:
         """Of every plane and the palette: enough to tell a picture from a wrongly decoded one."""
-        frame, planes, kernels = self.frame, self.planes, fast_kernels()
-        total = zlib.crc32(planes[1].tobytes()) if frame.format.has_palette else 0
-        for rows, used in zip(planes, _row_bytes(frame.format.name, frame.width)):
-            add_up = kernels.plane_sum if kernels and rows.strides[0] > 0 and rows.shape[1] % 8 == 0 else plane_sum
-            total = (total * 31 + int(add_up(rows, used))) % PRIME
-        return total
+        form, planes, kernels = self.frame.format, self.planes, fast_kernels()
+        total = zlib.crc32(planes[1].tobytes()) if form.has_palette else 0
+        for rows, used in zip(planes, _row_bytes(form.name, self.frame.width)):
+            step = rows.strides[0]
+            add_up = kernels.plane_sum if kernels and step > 0 and step % 8 == 0 else plane_sum
+            total = total * 31 + int(add_up(rows, used))
+        return total % PRIME
 
 
 def plane_sum(rows: NDArray[np.uint8], used: int) -> np.uint64:

@@ -53,6 +53,7 @@ class PlaceFinder:
     def __init__(self, decoder: Decoder) -> None:
         self.path = decoder.path
         self._headers: set[int] = set()  # bytes between a packet's position and its data; -1 if not found
+        self._may_change = decoder.kind != "avi"  # which has no way to give the codec new settings
         self.settings: CodecSettings | None = None
         if decoder.kind in SELF_DESCRIBING and decoder.codec.name in SELF_CONTAINED:
             try:
@@ -61,9 +62,11 @@ class PlaceFinder:
                 self.settings = None
 
     def see(self, packet: av.Packet, number: int) -> None:
-        if packet.pos is None or packet.has_sidedata("new_extradata"):
+        if self.settings is None:
+            return
+        if packet.pos is None or (self._may_change and packet.has_sidedata("new_extradata")):
             self.settings = None
-        elif self.settings and (number < 4 or number % 256 == 0):
+        elif number < 4 or number % 256 == 0:
             with open(self.path, "rb", 0) as file:
                 self._headers.add(os.pread(file.fileno(), LONGEST_HEADER + packet.size, packet.pos).find(bytes(packet)))
 

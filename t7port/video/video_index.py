@@ -90,9 +90,19 @@ def _cached_index(path: str, name: str) -> VideoIndex:
     if stored := cache.load("index", name):
         return VideoIndex.from_bytes(stored)
     with blaming(path):
-        index = _from_timestamps(path) or _from_decoding(path)
+        index = _new_index(path)
     cache.store("index", name, index.to_bytes())
     return index
+
+
+def _new_index(path: str) -> VideoIndex:
+    with closing(Decoder(path)) as decoder:
+        if not _may_go_by_timestamps(decoder):
+            return _from_decoding(decoder)
+        if index := _from_timestamps(decoder):
+            return index
+    with closing(Decoder(path)) as decoder:  # the attempt has used up the first one's packets
+        return _from_decoding(decoder)
 
 
 def prepared_from(decoder: Decoder) -> tuple[tuple[int, int] | None, int]:
@@ -147,52 +157,53 @@ class _Survey:
         )
 
 
-def _from_timestamps(path: str) -> VideoIndex | None:
+def _may_go_by_timestamps(decoder: Decoder) -> bool:
+    is_prepared = prepared_from(decoder)[0] is not None
+    return decoder.kind in TIMED_CONTAINERS and (decoder.codec.name in ONE_FRAME_PER_PACKET or is_prepared)
+
+
+def _from_timestamps(decoder: Decoder) -> VideoIndex | None:
     """The index of a file whose timestamps can be believed. Only its first frame is decoded."""
-    with closing(Decoder(path)) as decoder:
-        is_prepared = prepared_from(decoder)[0] is not None
-        if decoder.kind not in TIMED_CONTAINERS or not (decoder.codec.name in ONE_FRAME_PER_PACKET or is_prepared):
+    is_prepared = prepared_from(decoder)[0] is not None
+    survey, framing = _Survey(decoder), length_size(decoder.codec)
+    first: list[av.VideoFrame] = []
+    for number, packet in enumerate(survey.packets()):
+        if (framing and not is_well_framed(packet, framing)) or packet.has_sidedata("new_extradata"):
             return None
-        survey, framing = _Survey(decoder), length_size(decoder.codec)
-        first: list[av.VideoFrame] = []
-        for number, packet in enumerate(survey.packets()):
-            if (framing and not is_well_framed(packet, framing)) or packet.has_sidedata("new_extradata"):
-                return None
-            first = first or decoder.decode(packet, number)
-        if not first:
-            return None
-        facts = survey.facts
-        shown = np.flatnonzero(facts[:, DISCARD] == 0)
-        packets = shown[np.argsort(facts[shown, PTS], kind="stable")]
-        stamps = facts[packets, PTS]
-        reordered = bool((np.diff(packets) < 0).any())
-        regular = (
-            facts[0, KEY]
-            and not decoder.n_damaged
-            and not facts[:, CORRUPT].any()
-            and stamps[0] != UNKNOWN
-            and (np.diff(stamps) > 0).all()
-            and first[0].pts == packets[0]
-            and not first[0].interlaced_frame  # its fields may come in separate packets
-            and (is_prepared or reordered or not decoder.codec.has_b_frames)  # else the stamps may be in file order
-        )
-        if not regular:
-            return None
-        clock = Clock(decoder)
-        origin = clock.origin(clock.convert(int(stamps[0])))
-        times = np.array([nanoseconds(clock.convert(stamp) - origin) for stamp in stamps.tolist()], np.int64)
-        picture = Decoded(first[0], Display.of(decoder.stream, first[0]), VideoReformatter())
-        return survey.index(picture, packets, times, np.empty(0, np.int64))
+        first = first or decoder.decode(packet, number)
+    if not first:
+        return None
+    facts = survey.facts
+    shown = np.flatnonzero(facts[:, DISCARD] == 0)
+    packets = shown[np.argsort(facts[shown, PTS], kind="stable")]
+    stamps = facts[packets, PTS]
+    reordered = bool((np.diff(packets) < 0).any())
+    regular = (
+        facts[0, KEY]
+        and not decoder.n_damaged
+        and not facts[:, CORRUPT].any()
+        and stamps[0] != UNKNOWN
+        and (np.diff(stamps) > 0).all()
+        and first[0].pts == packets[0]
+        and not first[0].interlaced_frame  # its fields may come in separate packets
+        and (is_prepared or reordered or not decoder.codec.has_b_frames)  # else the stamps may be in file order
+    )
+    if not regular:
+        return None
+    clock = Clock(decoder)
+    origin = clock.origin(clock.convert(int(stamps[0])))
+    times = np.array([nanoseconds(clock.convert(stamp) - origin) for stamp in stamps.tolist()], np.int64)
+    picture = Decoded(first[0], Display.of(decoder.stream, first[0]), VideoReformatter())
+    return survey.index(picture, packets, times, np.empty(0, np.int64))
 
 
-def _from_decoding(path: str) -> VideoIndex:
+def _from_decoding(decoder: Decoder) -> VideoIndex:
     rows, reformatter = array("q"), VideoReformatter()
-    with closing(Decoder(path)) as decoder:
-        survey, number = _Survey(decoder), 0
-        for time, frame in timed_frames(decoder, survey.packets()):
-            if not rows:
-                first = Decoded(frame, Display.of(decoder.stream, frame), reformatter)
-            number = number if frame.pts is None else frame.pts
-            rows.extend((number, time, Decoded(frame, first.display, reformatter).checksum()))
-        packets, times, checksums = np.frombuffer(rows, np.int64).reshape(-1, 3).T.copy()
-        return survey.index(first, packets, times, checksums)
+    survey, number = _Survey(decoder), 0
+    for time, frame in timed_frames(decoder, survey.packets()):
+        if not rows:
+            first = Decoded(frame, Display.of(decoder.stream, frame), reformatter)
+        number = number if frame.pts is None else frame.pts
+        rows.extend((number, time, Decoded(frame, first.display, reformatter).checksum()))
+    packets, times, checksums = np.frombuffer(rows, np.int64).reshape(-1, 3).T.copy()
+    return survey.index(first, packets, times, checksums)
