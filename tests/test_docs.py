@@ -20,11 +20,27 @@ from t7port.commands import demo
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_HERE = [page for page in PAGES if page.name != "events.md"]  # which has a test of its own
 START_FROM_A_CLONE = ("README.md", "start.md")  # the others start where `t7port demo .` has run, as start.md says
+FIRST_MANUAL = dict(
+    re.findall(
+        r"^## (\S+)\n(.*?)(?=^## |\Z)", (ROOT / "tests/formats/examples_0.1.md").read_text(), re.MULTILINE | re.DOTALL
+    )
+)
 INSTALLERS = ("pip", "make")
 
 
-def blocks(page):
-    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(text):
+    return re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)
+
+
+def run_examples(text):
+    names = {"__name__": "__main__"}
+    for language, code in blocks(text):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.replace("\\\n", "").splitlines():
+            program, *words = shlex.split(line.replace("python main.py", "t7port train"), comments=True)
+            assert program in INSTALLERS or (program == "t7port" and t7port(*words) == 0), line
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -47,19 +63,22 @@ def after_the_demo(tmp_path_factory):
 @pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
 def test_examples_run_in_order(page, request, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "logs", tmp_path / "logs")
-    if blocks(page) and page.name not in START_FROM_A_CLONE:
+    if blocks(page.read_text()) and page.name not in START_FROM_A_CLONE:
         shutil.copytree(request.getfixturevalue("after_the_demo"), tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    names = {"__name__": "__main__"}
-    for language, code in blocks(page):
-        if language == "python":
-            exec(code, names)
-            continue
-        for line in code.replace("\\\n", "").splitlines():
-            program, *words = shlex.split(line.replace("python main.py", "t7port train"), comments=True)
-            assert program in INSTALLERS or (program == "t7port" and t7port(*words) == 0), line
-    shutil.rmtree(tmp_path)  # the models are large
+    run_examples(page.read_text())
+
+
+@pytest.mark.parametrize("page", FIRST_MANUAL)
+def test_the_first_release_s_examples_still_run(page, videos, finished, tmp_path, monkeypatch):
+    folders = {"videos": videos, "logs": ROOT / "logs"}
+    if page != "README.md":  # which trains its own
+        folders["results"] = finished
+    for name, source in folders.items():
+        shutil.copytree(source, tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    run_examples(FIRST_MANUAL[page])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -79,7 +98,7 @@ def test_the_design_page_shows_the_real_loop():
 
 @pytest.mark.parametrize("crop", ["c", "whole"])
 def test_the_onnx_example_agrees_with_predict(videos, tmp_path, monkeypatch, crop):
-    [example] = [code for _, code in blocks(ROOT / "docs/models.md") if "onnxruntime" in code]
+    [example] = [code for _, code in blocks((ROOT / "docs/models.md").read_text()) if "onnxruntime" in code]
     assert len(example.splitlines()) <= 20 and "t7port" not in example
     monkeypatch.chdir(tmp_path)
     train(**tiny_run(videos, "run", sample_duration=4, frame_stride=3, crop=crop, n_epochs=5))
