@@ -10,7 +10,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         # ResNet-18's last two stages and the classifier.
         "freeze_params": 21,
         "freeze_bn": True,
-        "sample_size": "160",
+        # The whole frame is stretched to this, and most footage is wider than it is high.
+        "sample_size": "160x208",
         "sample_duration": 3,
         "frame_stride": 5,
         "crop": "whole",
