@@ -139,7 +139,7 @@ def test_an_architecture_is_read_off_its_tensors(bottleneck, variant, shortcut, 
     outputs = [w * (4 if bottleneck else 1) for w in widths]
     groups = data.draw(st.sampled_from([1, 2])) if bottleneck and not variant else 1
     choices = {"shortcut": shortcut, "groups": groups, **({variant: True} if variant else {})}
-    architecture = ResNetFamily(blocks, widths, outputs, bottleneck, widths[0], **choices)
+    architecture = ResNetFamily(blocks, widths, outputs, bottleneck, stem_width=widths[0], **choices)
     assert architecture_of(drawn_weights(architecture)) == architecture
 
 

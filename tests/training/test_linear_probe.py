@@ -19,7 +19,7 @@ from t7port.training.checkpoints import backbone
 @pytest.fixture(scope="module")
 def flags(videos, tmp_path_factory):
     widths, generator = [4, 8, 16, 32], torch.Generator().manual_seed(0)
-    resnet = ResNetFamily([1] * 4, widths, widths, False, 4, framewise=True, conv1_t_size=1).build(3)
+    resnet = ResNetFamily([1] * 4, widths, widths, False, stem_width=4, framewise=True, conv1_t_size=1).build(3)
     weights = {
         name.replace(".body.", "."): (torch.randn(t.shape, generator=generator) / 4).squeeze(2 if t.dim() == 5 else ())
         if t.dim() > 1
@@ -48,6 +48,7 @@ def computed(monkeypatch, tmp_path):
 
 def test_each_clip_is_computed_once_and_gives_what_the_plain_loop_does(flags, computed, tmp_path, monkeypatch):
     flags = flags | {"video_path": shutil.copytree(flags["video_path"], tmp_path / "videos"), "test_video": True}
+    flags["amp"] = False  # the recipe takes bfloat16 where a CPU has it, and the two ways round differently in that
     first = train(**flags, result_path=tmp_path / "first", preview_every=3)
     assert sum(computed) == 20 and (first / "previews/best.png").exists()
     again = train(**flags, result_path=tmp_path / "again")
