@@ -15,12 +15,12 @@ from t7port.video.vectors import clamp, load, repeat, store, transpose
 from t7port.video.weights import BLOCK, LANES, TILE, weights
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function once per machine."""
+def kernel(function: Callable[..., Any], signature: str | None = None) -> Any:
+    """Compile a function once per machine: for the `signature`, or else for each kind of arguments that it gets."""
     try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+        return numba.njit(signature, cache=True, nogil=True, error_model="numpy")(function)
     except RuntimeError:  # neither the package's folder nor the user's cache is writable
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(signature, nogil=True, error_model="numpy")(function)
 
 
 @kernel

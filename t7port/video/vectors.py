@@ -82,6 +82,11 @@ def repeat(typing: Any, array: Any, place: Any) -> Any:
 
 
 @intrinsic
+def zeros(typing: Any) -> Any:
+    return VECTOR(), lambda context, build, signature, values: ir.Constant(FLOATS, None)
+
+
+@intrinsic
 def clamp(typing: Any, vector: Any, low: Any, high: Any) -> Any:
     def generate(context: Any, build: Any, signature: Any, values: Any) -> Any:
         value, least, most = values

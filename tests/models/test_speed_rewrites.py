@@ -15,7 +15,7 @@ from torch import nn
 
 from t7port import load_model, read_run, train
 from t7port.models.architectures.lua import resnet
-from t7port.models.fast import convolution, lanes, layers, rewrites, spatial, stacked
+from t7port.models.fast import convolution, lanes, layers, matmul, rewrites, spatial, stacked, trial
 from t7port.models.initialisation import draw_weights
 from t7port.models.layers import BatchNorm, Conv
 from t7port.models.model import CUSTOM, Model
@@ -24,9 +24,10 @@ from t7port.torch7.random import Torch7RNG
 
 
 @pytest.fixture(scope="module", autouse=True)
-def small_layers_count_too():
+def every_fast_way_is_taken():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layers, "LEAST_INPUTS", 0)
+        patch.setattr(matmul, "mkl_is_slow_here", lambda: True)  # so that every CPU tests the compiled loop
         yield
 
 
@@ -71,6 +72,36 @@ def test_convolution_in_chunks(monkeypatch, threads):
     assert_trains_alike(drawn(Conv(2, 3, 3, 1, 1)), torch.randn(5, 2, 8, 24, 24).double())
 
 
+@pytest.mark.parametrize("chunk_bytes", [1, 1 << 16, 1 << 30])
+@pytest.mark.parametrize("size, stride", [(7, 1), (3, 1), (3, 2)])
+def test_convolution_along_time_alone(size, stride, chunk_bytes, monkeypatch, threads):
+    monkeypatch.setattr(convolution, "CHUNK_BYTES", chunk_bytes)
+    conv = Conv(2, 3, (size, 1, 1), (stride, 1, 1), (size // 2, 0, 0))
+    assert_trains_alike(drawn(conv), torch.randn(3, 2, 8 if stride == 1 else 2, 33, 32).double())
+
+
+@settings(max_examples=60)
+@given(st.integers(1, 60), st.sampled_from([1, 7, 64, 513, 1100]), st.integers(31, 170), st.booleans())
+def test_compiled_multiplication(height, terms, width, transposed):
+    """Small whole numbers, so that every order of adding gives the same."""
+    a = torch.randint(-9, 10, (2, terms, height)).float().mT
+    a, b = a if transposed else a.contiguous(), torch.randint(-9, 10, (terms, 2, width)).float().transpose(0, 1)
+    around = torch.full((2, height + 2, width + 2), 0.5)
+    expected = around.clone()
+    expected[:, 1:-1, 1:-1] = a @ b
+    matmul.matmul(a, b, around[:, 1:-1, 1:-1])
+    assert around.equal(expected) and trial.works(matmul._compiled_multiplication)
+
+
+@given(st.sampled_from([1, 3]), st.sampled_from([1, 3]), st.integers(1, 2), st.sampled_from([1, 2]), st.booleans())
+def test_packed_kernels(depth, side, stride, groups, bias):
+    """They are packed for one input, and then get one of another shape and order."""
+    plain = drawn(Conv(4, 6, (depth, side, side), stride, (depth // 2, side // 2, 0), groups=groups, bias=bias)).float()
+    fast = rewrites.for_inference(torch7_model(plain), plain, torch.device("cpu"))
+    for x in (torch.randn(2, 4, 8, 9, 7), torch.randn(3, 8, 5, 6, 4).permute(0, 4, 1, 2, 3)):
+        torch.testing.assert_close(fast(x), plain(x), atol=1e-5, rtol=1e-5)
+
+
 @settings(max_examples=30)
 @given(
     st.tuples(*[st.integers(1, 11)] * 3), st.tuples(*[st.integers(32, 50)] * 2), st.sampled_from([1, 3]), st.booleans()
@@ -93,8 +124,8 @@ def test_tiles(volume, channels, depth, bias):
 
 def test_without_the_compiled_loops_there_are_no_tiles(monkeypatch, request):
     monkeypatch.setattr(spatial, "_kernels", lambda: importlib.import_module("numba.gone"))
-    layers._works.cache_clear()
-    request.addfinalizer(layers._works.cache_clear)
+    trial.works.cache_clear()
+    request.addfinalizer(trial.works.cache_clear)
     assert not layers.FastConv(32, 32, 3, 1, 1).method_for((8, 32, 8, 16, 16), torch.float32).tiled
 
 
@@ -158,16 +189,22 @@ def test_a_forward_that_needs_contiguous_tensors_still_gets_fast_convolutions(th
 
 
 @pytest.mark.parametrize(
-    "private", ["torch.mkldnn_convolution", "torch.batch_norm_update_stats", "torch.ops.aten.convolution_backward"]
+    "owner, name",
+    [
+        (torch.ops.mkldnn, "_convolution_pointwise"),
+        (torch, "batch_norm_update_stats"),
+        (torch.ops.aten, "convolution_backward"),
+        (matmul, "_by_the_loop"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_where_a_private_operator_fails_the_plain_way_is_taken(private, monkeypatch, request):
+def test_where_a_private_operator_fails_the_plain_way_is_taken(owner, name, monkeypatch, request):
     def gone(*arguments):
-        raise AttributeError(private)
+        raise AttributeError(name)
 
-    owner, _, name = private.rpartition(".")
-    monkeypatch.setattr(torch.ops.aten if "aten" in owner else torch, name, gone)
-    layers._works.cache_clear()
-    request.addfinalizer(layers._works.cache_clear)
+    monkeypatch.setattr(owner, name, gone)
+    trial.works.cache_clear()
+    request.addfinalizer(trial.works.cache_clear)
     plain, x = load_model(TINY), torch.randn(4, 3, 8, 20, 24) * 60
     fast = rewrites.for_inference(torch7_model(plain), plain, torch.device("cpu"))
     torch.testing.assert_close(fast(x), plain(x), atol=1e-4, rtol=1e-4)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from t7port.models.fast import lanes, temporal
-from t7port.models.fast.spatial import Direct, Pair, Tiled
+from t7port.models.fast.matmul import matmul
+from t7port.models.fast.spatial import Direct, Kernels, Pair, Pointwise, Tiled
 
 CHUNK_BYTES = 12 << 20  # of products at a time for each thread, so that they stay in the cache
 LEAST_PIXELS = 1024  # but no fewer than this in a 2D convolution
@@ -24,8 +25,14 @@ class Method(NamedTuple):
     padding: Pair
     groups: int
 
-    def prepare(self, weight: Tensor, dtype: torch.dtype) -> Direct | Tiled:
+    @property
+    def is_pointwise(self) -> bool:
+        return (self.size, self.stride, self.padding, self.groups) == ((1, 1), (1, 1), (0, 0), 1)
+
+    def prepare(self, weight: Tensor, dtype: torch.dtype) -> Kernels:
         kernels = temporal.mix_kernel(weight.detach(), self.plan).to(dtype)
+        if self.is_pointwise:
+            return Pointwise(kernels)
         return Tiled(kernels) if self.tiled else Direct(kernels, self.stride, self.padding, self.groups)
 
     def output_sides(self, height: int, width: int) -> list[int]:
@@ -43,36 +50,47 @@ def _channels_first(clips: Tensor, count: int) -> Tensor:
     return clips.view(count, -1, *clips.shape[2:]).permute(0, 4, 1, 2, 3)
 
 
+def _mix_frames(matrix: Tensor, clips: Tensor, out: Tensor) -> None:
+    """Each frame of `out` becomes a weighted sum of the frames of its clip. Both are N x T x H x W x C."""
+    matmul(matrix.expand(len(clips), *matrix.shape), clips.flatten(2), out.flatten(2))
+
+
 def _mix(matrix: Tensor, clips: Tensor) -> Tensor:
     """N x T x H x W x C to J x N x H x W x C."""
-    if matrix.numel() == 1:  # one frame and one product
-        return clips.transpose(0, 1)
-    mixed = clips.new_empty(len(matrix), len(clips), *clips.shape[2:])
-    for n, clip in enumerate(clips):
-        torch.mm(matrix, clip.flatten(1), out=mixed[:, n].flatten(1))
+    mixed = _room_for_products(matrix.T, clips)
+    if matrix.numel() > 1:
+        _mix_frames(matrix, clips, mixed.transpose(0, 1))
     return mixed
 
 
 def _room_for_products(matrix: Tensor, out: Tensor) -> Tensor:
-    return out.transpose(0, 1) if matrix.numel() == 1 else out.new_empty(matrix.shape[1], len(out), *out.shape[2:])
+    if matrix.numel() == 1:  # one frame is one product
+        return out.transpose(0, 1)
+    return out.new_empty(matrix.shape[1], len(out), *out.shape[2:])
 
 
 def _combine(matrix: Tensor, products: Tensor, out: Tensor) -> None:
     """J x N x H x W x C, in `_room_for_products`, into `out`."""
     if matrix.numel() > 1:
-        for n, clip in enumerate(out):
-            torch.mm(matrix, products[:, n].flatten(1), out=clip.flatten(1))
+        _mix_frames(matrix, products.transpose(0, 1), out)
 
 
-def _chunks(clips: range, n_products: int, inputs: Tensor, outputs: Tensor) -> Iterator[slice]:
+def _chunks(clips: range, method: Method, inputs: Tensor, outputs: Tensor) -> Iterator[tuple[slice, ...]]:
+    """A few clips at a time. Where a pixel needs no neighbours, a large clip is cut into bands of rows too."""
+    n_products, (height, width) = len(method.plan.bias), outputs.shape[2:4]
     per_clip = n_products * max(inputs[0, 0].numel(), outputs[0, 0].numel()) * inputs.element_size()
-    room = CHUNK_BYTES * min(torch.get_num_threads(), 4) // (4 if n_products == 1 else 1)
-    count = math.ceil(len(clips) / max(room // per_clip, math.ceil(LEAST_PIXELS / math.prod(outputs.shape[2:4]))))
+    room = CHUNK_BYTES * min(torch.get_num_threads(), 4) / (4 if n_products == 1 or method.is_pointwise else 1)
+    count = math.ceil(len(clips) / max(int(room / per_clip), math.ceil(LEAST_PIXELS / (height * width))))
     for part in lanes.split(clips, count):
-        yield slice(part.start, part.stop)
+        some = slice(part.start, part.stop)
+        if method.is_pointwise and len(part) == 1:
+            for rows in lanes.split(range(height), min(math.ceil(per_clip / room), height)):
+                yield some, slice(None), slice(rows.start, rows.stop)
+        else:
+            yield (some,)
 
 
-def convolve(x: Tensor, kernels: Direct | Tiled, bias: Tensor | None, channels: int, method: Method) -> Tensor:
+def convolve(x: Tensor, kernels: Kernels, bias: Tensor | None, channels: int, method: Method) -> Tensor:
     """The forward pass, to this many `channels`."""
     plan = method.plan
     biases = [None if bias is None or not share else (bias.detach() * share).to(x.dtype) for share in plan.bias]
@@ -80,10 +98,9 @@ def convolve(x: Tensor, kernels: Direct | Tiled, bias: Tensor | None, channels: 
     out = inputs.new_empty(len(inputs), len(plan.combine), *method.output_sides(*x.shape[3:]), channels)
 
     def forward(clips: range) -> None:
-        for chunk in _chunks(clips, len(biases), inputs, out):
+        for chunk in _chunks(clips, method, inputs, out):
             mixed, products = _mix(plan.frames, inputs[chunk]), _room_for_products(plan.combine, out[chunk])
-            for j, share_of_bias in enumerate(biases):
-                kernels.forward(j, mixed[j], share_of_bias, products[j])
+            kernels.forward(mixed, biases, products)
             _combine(plan.combine, products, out[chunk])
 
     lanes.share_out(forward, len(inputs))
@@ -109,14 +126,10 @@ class Convolution(torch.autograd.Function):
 
         def backward(clips: range) -> Tensor:
             to_stack = torch.zeros_like(kernels.stack, dtype=weight.dtype) if for_weight else weight.new_zeros(())
-            for chunk in _chunks(clips, len(plan.bias), inputs, gradients):
+            for chunk in _chunks(clips, ctx.method, inputs, gradients):
                 mixed, to_products = _mix(plan.frames, inputs[chunk]), _mix(plan.combine.T, gradients[chunk])
                 to_mixed = None if to_input is None else _room_for_products(plan.frames.T, to_input[chunk])
-                for j in range(len(mixed)):
-                    to_images = None if to_mixed is None else to_mixed[j]
-                    to_kernel = kernels.backward(j, mixed[j], to_products[j], to_images, for_weight)
-                    if for_weight:
-                        to_stack[j] += to_kernel
+                kernels.backward(mixed, to_products, to_mixed, to_stack if for_weight else None)
                 if to_input is not None and to_mixed is not None:
                     _combine(plan.frames.T, to_mixed, to_input[chunk])
             return to_stack

@@ -1,19 +1,16 @@
 """The classes that plain layers take on. Each chooses the fastest way for the input that it gets."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from t7port.console import notify
-from t7port.errors import first_line
 from t7port.models.fast import stacked, temporal
 from t7port.models.fast.convolution import Convolution, Method, convolve
 from t7port.models.fast.fused_pool import conv_norm_relu_pool
 from t7port.models.fast.lanes import lanes_are_narrow
-from t7port.models.fast.spatial import Direct, Tiled, count_tiles
+from t7port.models.fast.spatial import Direct, Kernels, Packed, count_tiles
+from t7port.models.fast.trial import works
 from t7port.models.layers import BatchNorm, is_dense_pool, is_plain
 
 # Below these, moving the data about costs as much as the saved multiplications do.
@@ -27,7 +24,7 @@ def _working_type(x: Tensor) -> torch.dtype:
 
 
 def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None, stride: tuple[int, ...]) -> Tensor:
-    """A 1 x 1 x 1 convolution is a matrix multiplication, which torch does faster."""
+    """A 1 x 1 x 1 convolution is a matrix multiplication. On one thread, torch's `conv3d` is far slower at it."""
     pixels = x[:, :, :: stride[0], :: stride[1], :: stride[2]].permute(0, 2, 3, 4, 1).contiguous()
     return nn.functional.linear(pixels, weight.flatten(1), bias).permute(0, 4, 1, 2, 3)
 
@@ -50,11 +47,17 @@ class FastConv(nn.Conv3d):
             if x.is_cuda:
                 if self.groups == 1 and stacked.applies(x, weight):
                     return stacked.convolve(x.to(dtype), weight, bias, self.stride, self.padding)
-            elif self.kernel_size == (1, 1, 1) and self.padding == (0, 0, 0) and self.groups == 1:
-                return pointwise(x, weight, bias, self.stride)
-            elif (method := self.method_for(x.shape, dtype)) and _works(_mixing_along_time):
+            elif (method := self.method_for(x.shape, dtype)) and works(_mixing_along_time):
                 with torch.autocast("cpu", enabled=False):
                     return self.by_method(x.to(dtype), weight, bias, method)
+            else:
+                return self.plainly(x, weight, bias)
+        return nn.functional.conv3d(x, weight, bias, self.stride, self.padding, 1, self.groups)
+
+    def plainly(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """On a CPU, where there are no multiplications to save."""
+        if (self.kernel_size, self.padding, self.groups) == ((1, 1, 1), (0, 0, 0), 1) and torch.get_num_threads() == 1:
+            return pointwise(x, weight, bias, self.stride)
         return nn.functional.conv3d(x, weight, bias, self.stride, self.padding, 1, self.groups)
 
     def method_for(self, shape: torch.Size, dtype: torch.dtype) -> Method | None:
@@ -67,7 +70,7 @@ class FastConv(nn.Conv3d):
             and min(self.in_channels, self.out_channels) >= LEAST_CHANNELS
             and count_tiles(count * length if is_2d else count, height, width) >= self.least_tiles
             and lanes_are_narrow()  # each transforms its tiles on one core
-            and _works(_tiles)
+            and works(_tiles)
         )
         if is_2d:
             plan = temporal.FRAME_BY_FRAME if tiled else None
@@ -85,17 +88,25 @@ class FixedConv(FastConv):
     """For weights that no longer change, and so are prepared only once."""
 
     least_tiles = 16
-    prepared: tuple[Method, Direct | Tiled] | None = None
+    prepared: tuple[Method, Kernels] | None = None
+    packed: Packed | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"prepared": None}  # packed kernels cannot be copied
+        return super().__getstate__() | {"prepared": None, "packed": None}  # packed kernels cannot be copied
+
+    def plainly(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if _working_type(x) != torch.float32 or not works(_packing):
+            return super().plainly(x, weight, bias)
+        if self.packed is None:
+            self.packed = Packed(weight, self.stride, cast(tuple[int, ...], self.padding), self.groups, list(x.shape))
+        return self.packed.convolve(x, bias)
 
     def by_method(self, x: Tensor, weight: Tensor, bias: Tensor | None, method: Method) -> Tensor:
         prepared = self.prepared  # other lanes may set it meanwhile
         # Tiles that are ready serve a smaller batch too, so that the last one does not prepare everything again.
         if prepared is None or prepared[0].plan is not method.plan or (method.tiled and not prepared[0].tiled):
             kernels = method.prepare(weight, x.dtype)
-            if isinstance(kernels, Direct) and x.dtype == torch.float32 and _works(_packing):
+            if isinstance(kernels, Direct) and x.dtype == torch.float32 and works(_packing):
                 kernels.pack([len(x), x.shape[1], *x.shape[3:]])
             prepared = self.prepared = method, kernels
         return convolve(x, prepared[1], bias, len(weight), prepared[0])
@@ -129,48 +140,37 @@ def _is_fusable(layers: list[Any]) -> bool:
     if not _is_relu_and_pool(layers[2:]):
         return False
     conv, norm = layers[:2]
-    return is_plain(conv, FastConv) and is_tracking_norm(norm) and norm.training and _works(_fused_pooling)
+    return is_plain(conv, FastConv) and is_tracking_norm(norm) and norm.training and works(_fused_pooling)
 
 
-# The fast ways call operators that torch and Numba do not promise to keep. Each is tried once, on a tiny example.
+# The trials of the fast ways.
 
 
-@cache
-def _works(trial: Callable[[Tensor, Any], tuple[Tensor, Tensor]]) -> bool:
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        x = torch.arange(2048.0).sin().view(2, 16, 4, 4, 4).requires_grad_()
-        conv = FastConv(16, 16, 3, 1, 1, bias=False, device="meta")
-        conv.weight = nn.Parameter(torch.arange(6912.0).cos().view(16, 16, 3, 3, 3) / 16)
-        try:
-            fast, plain = trial(x, conv)
-            if fast.requires_grad:
-                fast.sum().backward()
-            if torch.allclose(fast, plain, atol=1e-3):
-                return True
-            cause = "it gives other values"
-        except Exception as error:
-            cause = f"{type(error).__name__}: {first_line(error)}"
-    notify(f"doing without the speed-up from {trial.__name__.replace('_', ' ').strip()}, which fails here ({cause})")
-    return False
+def _example() -> tuple[Tensor, Any]:
+    conv = FastConv(16, 16, 3, 1, 1, bias=False, device="meta")
+    conv.weight = nn.Parameter(torch.arange(6912.0).cos().view(16, 16, 3, 3, 3) / 16)
+    return torch.arange(2048.0).sin().view(2, 16, 4, 4, 4).requires_grad_(), conv
 
 
-def _mixing_along_time(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:
+def _mixing_along_time() -> tuple[Tensor, Tensor]:
+    x, conv = _example()
     return Convolution.apply(x, conv.weight, None, conv.method_for(x.shape, x.dtype)), nn.Conv3d.forward(conv, x)
 
 
 @torch.no_grad()
-def _packing(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:
-    method = conv.method_for(x.shape, x.dtype)
-    kernels = method.prepare(conv.weight, x.dtype)
-    kernels.pack([2, 16, 4, 4])
-    return convolve(x, kernels, None, 16, method), nn.Conv3d.forward(conv, x)
+def _packing() -> tuple[Tensor, Tensor]:
+    x, conv = _example()
+    packed = Packed(conv.weight, conv.stride, conv.padding, 1, list(x.shape))
+    return packed.convolve(x, None), nn.Conv3d.forward(conv, x)
 
 
-def _tiles(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:
+def _tiles() -> tuple[Tensor, Tensor]:
+    x, conv = _example()
     method = conv.method_for(x.shape, x.dtype)._replace(tiled=True)
     return Convolution.apply(x, conv.weight, None, method), nn.Conv3d.forward(conv, x)
 
 
-def _fused_pooling(x: Tensor, conv: Any) -> tuple[Tensor, Tensor]:
+def _fused_pooling() -> tuple[Tensor, Tensor]:
+    x, conv = _example()
     norm, pool = BatchNorm(16), nn.MaxPool3d(2)
     return conv_norm_relu_pool(x, conv, norm, pool), pool(norm(conv(x)).relu())

@@ -1,10 +1,11 @@
-"""Two ways to do the 2D convolutions that `temporal` leaves: torch's own, and Winograd's on tiles.
+"""Three ways to do the 2D convolutions that `temporal` leaves: torch's own, as matrices, and Winograd's on tiles.
 
 Images are N x H x W x C here, and kernels are outputs x H x W x inputs.
 """
 
 import math
-from functools import cache
+from abc import ABC, abstractmethod
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from t7port.models.fast.matmul import matmul
 from t7port.models.fast.temporal import winograd_matrices
 
 Pair = tuple[int, ...]
@@ -21,73 +23,139 @@ def _channels_first(images: Tensor) -> Tensor:
     return images.permute(0, 3, 1, 2)
 
 
-class Direct:
-    """A stack of kernels, each applied by torch's `conv2d`."""
+class Packed:
+    """A float32 kernel of two or three dimensions in oneDNN's own order, which torch would make anew for every call."""
+
+    def __init__(self, kernel: Tensor, stride: Pair, padding: Pair, groups: int, input_shape: list[int]) -> None:
+        self.settings = padding, stride, [1] * len(stride), groups
+        self.kernel = torch.ops.mkldnn._reorder_convolution_weight(kernel, *self.settings, input_shape)
+
+    def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        # `torch.mkldnn_convolution` takes a packed kernel too, but then copies the images to channels first.
+        return torch.ops.mkldnn._convolution_pointwise(x, self.kernel, bias, *self.settings, "none", [], "")
+
+
+class Kernels(ABC):
+    """One 2D kernel for each of J products. Images and their gradients come in stacks of J."""
+
+    stack: Tensor
+
+    @abstractmethod
+    def forward(self, images: Tensor, biases: list[Tensor | None], out: Tensor) -> None: ...
+
+    @abstractmethod
+    def backward(self, images: Tensor, to_out: Tensor, to_images: Tensor | None, to_stack: Tensor | None) -> None:
+        """Fills `to_images`, and adds to `to_stack`."""
+
+    @abstractmethod
+    def to_kernels(self, to_stack: Tensor) -> Tensor:
+        """From the gradient of `stack` to that of the kernels that it was made of."""
+
+
+class Direct(Kernels):
+    """Each kernel is applied by torch's `conv2d`."""
 
     def __init__(self, kernels: Tensor, stride: Pair, padding: Pair, groups: int = 1) -> None:
         self.stack, self.stride, self.padding, self.groups = kernels, stride, padding, groups
-        self.kernels = [_channels_first(kernel) for kernel in kernels]
+        self.packed: list[Packed] = []
 
     def pack(self, input_shape: list[int]) -> None:
-        """Put the kernels in oneDNN's own order, which it would otherwise make anew for every call."""
-        reorder = torch.ops.mkldnn._reorder_convolution_weight
-        self.kernels = [reorder(k, self.padding, self.stride, [1, 1], self.groups, input_shape) for k in self.kernels]
+        """Only `forward` works afterwards."""
+        settings = self.stride, self.padding, self.groups, input_shape
+        self.packed = [Packed(_channels_first(kernel), *settings) for kernel in self.stack]
         self.stack = self.stack.new_empty(0)
 
-    def forward(self, j: int, images: Tensor, bias: Tensor | None, out: Tensor) -> None:
-        kernel, images = self.kernels[j], _channels_first(images)
-        if kernel.is_mkldnn:
-            result = torch.mkldnn_convolution(images, kernel, bias, self.padding, self.stride, [1, 1], self.groups)
-        else:
-            result = functional.conv2d(images, kernel, bias, self.stride, self.padding, 1, self.groups)
-        _channels_first(out).copy_(result)
+    def forward(self, images: Tensor, biases: list[Tensor | None], out: Tensor) -> None:
+        for j, bias in enumerate(biases):
+            if self.packed:
+                result = self.packed[j].convolve(_channels_first(images[j]), bias)
+            else:
+                x, kernel = _channels_first(images[j]), _channels_first(self.stack[j])
+                result = functional.conv2d(x, kernel, bias, self.stride, self.padding, 1, self.groups)
+            _channels_first(out[j]).copy_(result)
 
-    def backward(self, j: int, images: Tensor, to_out: Tensor, to_images: Tensor | None, for_kernel: bool) -> Any:
-        """Fills `to_images`. Returns the gradient of `stack[j]`."""
-        tensors = _channels_first(to_out), _channels_first(images), self.kernels[j]
+    def backward(self, images: Tensor, to_out: Tensor, to_images: Tensor | None, to_stack: Tensor | None) -> None:
         settings = None, self.stride, self.padding, [1, 1], False, [0, 0], self.groups
-        wanted = [to_images is not None, for_kernel, False]
-        for_images, to_kernel, _ = torch.ops.aten.convolution_backward(*tensors, *settings, wanted)
-        if to_images is not None:
-            _channels_first(to_images).copy_(for_images)
-        return to_kernel.permute(0, 2, 3, 1) if for_kernel else None
+        wanted = [to_images is not None, to_stack is not None, False]
+        for j, kernel in enumerate(self.stack):
+            tensors = map(_channels_first, (to_out[j], images[j], kernel))
+            for_images, for_kernel, _ = torch.ops.aten.convolution_backward(*tensors, *settings, wanted)
+            if to_images is not None:
+                _channels_first(to_images[j]).copy_(for_images)
+            if to_stack is not None:
+                _channels_first(to_stack[j]).add_(for_kernel)
 
     def to_kernels(self, to_stack: Tensor) -> Tensor:
         return to_stack
 
 
-class Tiled:
-    """The same for 3 x 3 kernels with stride 1 and padding 1, by Winograd's method in height and width.
+class Pointwise(Kernels):
+    """Kernels of 1 x 1 pixel, which are matrices."""
+
+    def __init__(self, kernels: Tensor) -> None:
+        self.transposed = kernels[:, :, 0, 0]
+        self.stack = self.transposed.mT.contiguous()
+
+    def forward(self, images: Tensor, biases: list[Tensor | None], out: Tensor) -> None:
+        matmul(images.flatten(1, 3), self.stack, out.flatten(1, 3))
+        for product, bias in zip(out, biases):
+            if bias is not None:
+                product += bias
+
+    def backward(self, images: Tensor, to_out: Tensor, to_images: Tensor | None, to_stack: Tensor | None) -> None:
+        if to_images is not None:
+            matmul(to_out.flatten(1, 3), self.transposed, to_images.flatten(1, 3))
+        if to_stack is not None:
+            to_stack += matmul(images.flatten(1, 3).mT, to_out.flatten(1, 3))
+
+    def to_kernels(self, to_stack: Tensor) -> Tensor:
+        return to_stack.mT.contiguous()[:, :, None, None]
+
+
+class Tiled(Kernels):
+    """3 x 3 kernels with stride 1 and padding 1, by Winograd's method in height and width.
 
     A tile of 4 x 4 outputs takes 36 products instead of 144. Tiles and kernels are transformed first, the
     products over all channels are then 36 matrix multiplications, and their results are transformed back.
     """
 
     def __init__(self, kernels: Tensor) -> None:
-        count, self.outputs, _, _, self.inputs = kernels.shape
-        by_tap = kernels.permute(0, 2, 3, 4, 1).reshape(count, 9, -1)
-        self.stack = (_matrices().kernel @ by_tap).view(count, 36, self.inputs, self.outputs)
+        self.kernels = kernels
+        _, self.outputs, _, _, self.inputs = kernels.shape
+        self.stack = _transformed(kernels.permute(0, 2, 3, 4, 1))
 
-    def forward(self, j: int, images: Tensor, bias: Tensor | None, out: Tensor) -> None:
-        products = torch.bmm(_to_tiles(images, _matrices().inputs, 6, 1), self.stack[j])
-        if bias is None:
-            out.zero_()
-        else:
-            out.copy_(bias.expand_as(out))
-        _kernels().add_from_tiles(products.numpy(), _matrices().outputs, 4, 0, out.numpy())
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return _transformed(self.kernels.permute(0, 2, 3, 1, 4))
 
-    def backward(self, j: int, images: Tensor, to_out: Tensor, to_images: Tensor | None, for_kernel: bool) -> Any:
-        to_products, to_kernel = _to_tiles(to_out, _matrices().outputs_transposed, 4, 0), None
-        if for_kernel:
-            to_kernel = torch.bmm(_to_tiles(images, _matrices().inputs, 6, 1).transpose(1, 2), to_products)
-        if to_images is not None:
-            to_tiles = torch.bmm(to_products, self.stack[j].transpose(1, 2))
-            _kernels().add_from_tiles(to_tiles.numpy(), _matrices().inputs_transposed, 6, 1, to_images.zero_().numpy())
-        return to_kernel
+    def forward(self, images: Tensor, biases: list[Tensor | None], out: Tensor) -> None:
+        for j, bias in enumerate(biases):
+            products = matmul(_to_tiles(images[j], _matrices().inputs, 6, 1), self.stack[j])
+            if bias is None:
+                out[j].zero_()
+            else:
+                out[j].copy_(bias.expand_as(out[j]))
+            _kernels().add_from_tiles(products.numpy(), _matrices().outputs, 4, 0, out[j].numpy())
+
+    def backward(self, images: Tensor, to_out: Tensor, to_images: Tensor | None, to_stack: Tensor | None) -> None:
+        matrices = _matrices()
+        for j in range(len(images)):
+            to_products = _to_tiles(to_out[j], matrices.outputs_transposed, 4, 0)
+            if to_stack is not None:
+                to_stack[j] += matmul(_to_tiles(images[j], matrices.inputs, 6, 1).mT, to_products)
+            if to_images is not None:
+                to_tiles = matmul(to_products, self._transposed[j]).numpy()
+                _kernels().add_from_tiles(to_tiles, matrices.inputs_transposed, 6, 1, to_images[j].zero_().numpy())
 
     def to_kernels(self, to_stack: Tensor) -> Tensor:
         by_tap = _matrices().kernel.T @ to_stack.flatten(2)
         return by_tap.view(-1, 3, 3, self.inputs, self.outputs).permute(0, 4, 1, 2, 3).contiguous()
+
+
+def _transformed(kernels: Tensor) -> Tensor:
+    """J x 3 x 3 matrices to J x 36."""
+    by_tap = kernels.reshape(len(kernels), 9, -1)
+    return matmul(_matrices().kernel.expand(len(kernels), 36, 9), by_tap).unflatten(2, kernels.shape[3:])
 
 
 def count_tiles(count: int, height: int, width: int) -> int:

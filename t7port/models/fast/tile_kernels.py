@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from t7port.video.kernels import kernel
-from t7port.video.vectors import load, repeat, store
+from t7port.video.vectors import load, repeat, store, zeros
 from t7port.video.weights import LANES
 
 STEP, SIDE = 4, 6
@@ -34,7 +34,7 @@ def to_tiles(images: Any, matrix: Any, side: int, padding: int, tiles: Any) -> N
     """tile = matrix @ patch @ matrix.T for each patch of `side` x `side` pixels. Outside the image all is 0."""
     count, height, width, channels = images.shape
     patch, half = np.zeros(SIDE * SIDE * LANES, np.float32), np.zeros(SIDE * SIDE * LANES, np.float32)
-    row, plane, zero, tile = SIDE * LANES, tiles.shape[1] * channels, load(patch, 0), 0
+    row, plane, tile = SIDE * LANES, tiles.shape[1] * channels, 0
     for n in range(count):
         for top in range(-padding, height - padding, STEP):
             for left in range(-padding, width - padding, STEP):
@@ -44,7 +44,7 @@ def to_tiles(images: Any, matrix: Any, side: int, padding: int, tiles: Any) -> N
                         for x in range(side):
                             inside = 0 <= top + y < height and 0 <= left + x < width
                             pixel = ((n * height + top + y) * width + left + x) * channels + c
-                            store(patch, y * row + x * LANES, load(images, pixel) if inside else zero)
+                            store(patch, y * row + x * LANES, load(images, pixel) if inside else zeros())
                     for x in range(side):
                         _transform(matrix, SIDE, patch, x * LANES, row, half, x * LANES, row)
                     for y in range(SIDE):

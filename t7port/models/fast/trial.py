@@ -1,0 +1,27 @@
+"""The fast ways call operators that torch and Numba do not promise to keep. Each is tried once, on a tiny example."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from t7port.console import notify
+from t7port.errors import first_line
+
+
+@cache
+def works(trial: Callable[[], tuple[Tensor, Tensor]]) -> bool:
+    """`trial` computes one result in the fast way and in the plain way. The user is told its name if it fails."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        try:
+            fast, plain = trial()
+            if fast.requires_grad:
+                fast.sum().backward()
+            if torch.allclose(fast, plain, atol=1e-3):
+                return True
+            cause = "it gives other values"
+        except Exception as error:
+            cause = f"{type(error).__name__}: {first_line(error)}"
+    notify(f"doing without the speed-up from {trial.__name__.replace('_', ' ').strip()}, which fails here ({cause})")
+    return False
