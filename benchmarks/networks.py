@@ -1,11 +1,10 @@
 """The rows that time networks alone, in float32 on the CPU, against the best of the usual ways to run them.
 
-python benchmarks/networks.py NETWORK train|infer WAY prints one way's clips per second.
+python benchmarks/probes.py network NETWORK train|infer WAY prints one way's clips per second.
 """
 
 import importlib.util
 import statistics
-import sys
 import tempfile
 import time
 from functools import partial
@@ -13,12 +12,10 @@ from pathlib import Path
 
 import peers
 import torch
-from measure import number, row
+from measure import PROBE, number, row
 from torch.nn import functional
 
-from t7port.tasks.allocator import share_one_heap
-
-BATCH, N_CLASSES, STEPS = 8, 101, 3
+BATCH, N_CLASSES, STEPS = 8, 101, 5
 OWN = f"{Path(__file__).with_name('own_network.py')}:Network"
 NETWORKS = {
     "ResNet-18": {"model": "resnet"},
@@ -36,7 +33,7 @@ def compare(bench, name):
         ("train", "training", TRAINING_PEERS),
         ("infer", "inference", (*TRAINING_PEERS, *installed)),
     ):
-        time_of = partial(partial, number, __file__, name, job)
+        time_of = partial(partial, number, *PROBE, "network", name, job)
         trial = {way: time_of(way)() for way in ways}  # only the best is then timed in turn with ours
         best = max(trial, key=trial.get)
         rates = bench.in_turn(ours=time_of("t7port"), best=time_of(best))
@@ -116,8 +113,6 @@ def exported_step(network, way, clips):
 
 
 def clips_per_second(name, job, way):
-    if way == "t7port":
-        share_one_heap()  # as `train` and `Classifier` do first
     clips, targets = torch.randn(BATCH, 3, 16, 112, 112) * 60, torch.arange(BATCH)
     step = our_step(name, job, clips, targets) if way == "t7port" else peer_step(name, job, way, clips, targets)
     times = []
@@ -126,7 +121,3 @@ def clips_per_second(name, job, way):
         step()
         times.append(time.perf_counter() - started)
     return BATCH / statistics.median(times[2:])
-
-
-if __name__ == "__main__":
-    print(clips_per_second(*sys.argv[1:]))

@@ -38,6 +38,18 @@ def first_batch(table, results):
     train(video_path=Path(table).parent, annotation_path=table, result_path=results, model="resnet")
 
 
+def network(name, job, way):
+    if way == "t7port":  # what `train` does before it imports torch
+        from t7port.runtime.openmp import spin_briefly
+        from t7port.tasks.allocator import share_one_heap
+
+        share_one_heap()
+        spin_briefly()
+    import networks
+
+    return networks.clips_per_second(name, job, way)
+
+
 def import_torch():
     import torch  # noqa: F401
 

@@ -11,6 +11,7 @@ from t7port.data.batches import start_loaders
 from t7port.errors import InputError
 from t7port.runtime import sagemaker
 from t7port.runtime.clusters import adopt_slurm_rank
+from t7port.runtime.openmp import spin_briefly
 from t7port.tasks.allocator import share_one_heap, without_collector
 from t7port.training import debug
 
@@ -33,6 +34,7 @@ def launch(options: Options) -> Path:
     require_extras(options)
     adopt_slurm_rank()
     share_one_heap()
+    spin_briefly()
     with start_loaders(options) as queue:
         with without_collector():
             from t7port.runtime.ranks import start_team, team_to_start
