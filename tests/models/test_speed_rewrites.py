@@ -20,6 +20,7 @@ from t7port.models.initialisation import draw_weights
 from t7port.models.layers import BatchNorm, Conv
 from t7port.models.model import CUSTOM, Model
 from t7port.models.surgery import torch7_model
+from t7port.runtime.hardware import native_half_types
 from t7port.torch7.random import Torch7RNG
 
 
@@ -73,11 +74,11 @@ def test_convolution_in_chunks(monkeypatch, threads):
 
 
 @pytest.mark.parametrize("chunk_bytes", [1, 1 << 16, 1 << 30])
-@pytest.mark.parametrize("size, stride", [(7, 1), (3, 1), (3, 2)])
-def test_convolution_along_time_alone(size, stride, chunk_bytes, monkeypatch, threads):
+@pytest.mark.parametrize("size, stride, frames", [(7, 1, 8), (3, 1, 8), (3, 1, 1), (3, 2, 2)])
+def test_convolution_along_time_alone(size, stride, frames, chunk_bytes, monkeypatch, threads):
     monkeypatch.setattr(convolution, "CHUNK_BYTES", chunk_bytes)
     conv = Conv(2, 3, (size, 1, 1), (stride, 1, 1), (size // 2, 0, 0))
-    assert_trains_alike(drawn(conv), torch.randn(3, 2, 8 if stride == 1 else 2, 33, 32).double())
+    assert_trains_alike(drawn(conv), torch.randn(3, 2, frames, 33, 32).double())
 
 
 @settings(max_examples=60)
@@ -95,11 +96,17 @@ def test_compiled_multiplication(height, terms, width, transposed):
 
 @given(st.sampled_from([1, 3]), st.sampled_from([1, 3]), st.integers(1, 2), st.sampled_from([1, 2]), st.booleans())
 def test_packed_kernels(depth, side, stride, groups, bias):
-    """They are packed for one input, and then get one of another shape and order."""
+    """They are packed for one input, and then get one of another shape and order, and then another precision."""
     plain = drawn(Conv(4, 6, (depth, side, side), stride, (depth // 2, side // 2, 0), groups=groups, bias=bias)).float()
     fast = rewrites.for_inference(torch7_model(plain), plain, torch.device("cpu"))
     for x in (torch.randn(2, 4, 8, 9, 7), torch.randn(3, 8, 5, 6, 4).permute(0, 4, 1, 2, 3)):
         torch.testing.assert_close(fast(x), plain(x), atol=1e-5, rtol=1e-5)
+    assert trial.works(layers._packing, torch.float32)
+    if torch.bfloat16 in native_half_types(x.device):
+        with torch.autocast("cpu"):
+            halves = fast(x)
+        torch.testing.assert_close(halves.float(), plain(x), atol=0.05, rtol=0.05)
+        assert halves.dtype == torch.bfloat16 and trial.works(layers._packing, torch.bfloat16)
 
 
 @settings(max_examples=30)

@@ -23,6 +23,10 @@ def _working_type(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
 
 
+def _can_pack(dtype: torch.dtype) -> bool:
+    return dtype in (torch.float32, torch.bfloat16) and works(_packing, dtype)
+
+
 def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None, stride: tuple[int, ...]) -> Tensor:
     """A 1 x 1 x 1 convolution is a matrix multiplication. On one thread, torch's `conv3d` is far slower at it."""
     pixels = x[:, :, :: stride[0], :: stride[1], :: stride[2]].permute(0, 2, 3, 4, 1).contiguous()
@@ -95,18 +99,20 @@ class FixedConv(FastConv):
         return super().__getstate__() | {"prepared": None, "packed": None}  # packed kernels cannot be copied
 
     def plainly(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if _working_type(x) != torch.float32 or not works(_packing):
+        packed, dtype = self.packed, _working_type(x)
+        if not _can_pack(dtype):
             return super().plainly(x, weight, bias)
-        if self.packed is None:
-            self.packed = Packed(weight, self.stride, cast(tuple[int, ...], self.padding), self.groups, list(x.shape))
-        return self.packed.convolve(x, bias)
+        if packed is None or packed.kernel.dtype != dtype:
+            padding = cast(tuple[int, ...], self.padding)
+            packed = self.packed = Packed(weight.to(dtype), self.stride, padding, self.groups, list(x.shape))
+        return packed.convolve(x.to(dtype), None if bias is None else bias.to(dtype))
 
     def by_method(self, x: Tensor, weight: Tensor, bias: Tensor | None, method: Method) -> Tensor:
         prepared = self.prepared  # other lanes may set it meanwhile
         # Tiles that are ready serve a smaller batch too, so that the last one does not prepare everything again.
         if prepared is None or prepared[0].plan is not method.plan or (method.tiled and not prepared[0].tiled):
             kernels = method.prepare(weight, x.dtype)
-            if isinstance(kernels, Direct) and x.dtype == torch.float32 and works(_packing):
+            if isinstance(kernels, Direct) and _can_pack(x.dtype):
                 kernels.pack([len(x), x.shape[1], *x.shape[3:]])
             prepared = self.prepared = method, kernels
         return convolve(x, prepared[1], bias, len(weight), prepared[0])
@@ -158,10 +164,11 @@ def _mixing_along_time() -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def _packing() -> tuple[Tensor, Tensor]:
+def _packing(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     x, conv = _example()
-    packed = Packed(conv.weight, conv.stride, conv.padding, 1, list(x.shape))
-    return packed.convolve(x, None), nn.Conv3d.forward(conv, x)
+    x, weight = x.sign(), conv.weight.sign()  # whole numbers, whose sums are the same in any order
+    packed = Packed(weight.to(dtype), conv.stride, conv.padding, 1, list(x.shape))
+    return packed.convolve(x.to(dtype), None), nn.functional.conv3d(x, weight, padding=1).to(dtype)
 
 
 def _tiles() -> tuple[Tensor, Tensor]:

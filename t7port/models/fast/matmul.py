@@ -6,12 +6,12 @@ torch leaves that to Intel's MKL, which does not use AVX-512 on AMD's processors
 from functools import cache
 
 import torch
-from llvmlite import binding
 from torch import Tensor
 
 from t7port.models.fast.trial import works
+from t7port.video.weights import LANES
 
-COLUMNS = 32  # that the compiled loop computes at a time
+COLUMNS = 2 * LANES  # that the compiled loop computes at a time
 
 
 def matmul(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
@@ -30,8 +30,8 @@ def matmul(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
 
 @cache
 def mkl_is_slow_here() -> bool:
-    has = binding.get_host_cpu_features()
-    return bool(has.get("sse4a") and has.get("avx512f"))  # only AMD has the first
+    has = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return bool(has.get("sse4a") and has.get("avx512_f"))  # only AMD has the first
 
 
 def _suits_the_loop(b: Tensor, out: Tensor) -> bool:

@@ -10,11 +10,12 @@ from typing import Any
 import numba
 import numpy as np
 
+from t7port.models.fast.matmul import COLUMNS
 from t7port.video.kernels import kernel
 from t7port.video.vectors import load, repeat, store, zeros
 from t7port.video.weights import LANES
 
-ROWS, COLUMNS = 6, 2 * LANES
+ROWS = 6
 MOST_TERMS, BLOCK_VALUES = 512, 1 << 16  # the height of a block, and its size
 ROWS_A_PASS = 8 * ROWS  # of the left-hand matrix, which stay in the cache while they meet each panel
 ANY_STRIDES = "void(float32[:, :, :], float32[:, :, :], float32[:, :, :])"

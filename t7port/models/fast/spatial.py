@@ -24,7 +24,7 @@ def _channels_first(images: Tensor) -> Tensor:
 
 
 class Packed:
-    """A float32 kernel of two or three dimensions in oneDNN's own order, which torch would make anew for every call."""
+    """A kernel of two or three dimensions in oneDNN's own order, which torch would make anew for every call."""
 
     def __init__(self, kernel: Tensor, stride: Pair, padding: Pair, groups: int, input_shape: list[int]) -> None:
         self.settings = padding, stride, [1] * len(stride), groups

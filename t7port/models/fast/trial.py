@@ -1,6 +1,6 @@
 """The fast ways call operators that torch and Numba do not promise to keep. Each is tried once, on a tiny example."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 
 import torch
@@ -11,11 +11,11 @@ from t7port.errors import first_line
 
 
 @cache
-def works(trial: Callable[[], tuple[Tensor, Tensor]]) -> bool:
+def works(trial: Callable[..., tuple[Tensor, Tensor]], *arguments: Hashable) -> bool:
     """`trial` computes one result in the fast way and in the plain way. The user is told its name if it fails."""
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         try:
-            fast, plain = trial()
+            fast, plain = trial(*arguments)
             if fast.requires_grad:
                 fast.sum().backward()
             if torch.allclose(fast, plain, atol=1e-3):
