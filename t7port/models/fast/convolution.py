@@ -29,11 +29,13 @@ class Method(NamedTuple):
     def is_pointwise(self) -> bool:
         return (self.size, self.stride, self.padding, self.groups) == ((1, 1), (1, 1), (0, 0), 1)
 
-    def prepare(self, weight: Tensor, dtype: torch.dtype) -> Kernels:
+    def prepare(self, weight: Tensor, dtype: torch.dtype, for_backward: bool = False) -> Kernels:
         kernels = temporal.mix_kernel(weight.detach(), self.plan).to(dtype)
         if self.is_pointwise:
             return Pointwise(kernels)
-        return Tiled(kernels) if self.tiled else Direct(kernels, self.stride, self.padding, self.groups)
+        if self.tiled:
+            return Tiled(kernels, for_backward)
+        return Direct(kernels, self.stride, self.padding, self.groups)
 
     def output_sides(self, height: int, width: int) -> list[int]:
         sides = zip((height, width), self.size, self.stride, self.padding)
@@ -121,7 +123,7 @@ class Convolution(torch.autograd.Function):
         (x, weight), plan = ctx.saved_tensors, ctx.method.plan
         for_input, for_weight, for_bias = ctx.needs_input_grad[:3]
         inputs, gradients = _channels_last(x, plan), _channels_last(gradient, plan)
-        kernels = ctx.method.prepare(weight, x.dtype)
+        kernels = ctx.method.prepare(weight, x.dtype, for_backward=True)
         to_input = torch.empty_like(inputs) if for_input else None
 
         def backward(clips: range) -> Tensor:
@@ -139,7 +141,7 @@ class Convolution(torch.autograd.Function):
             to_stack += other
         return (
             None if to_input is None else _channels_first(to_input, len(x)),
-            temporal.unmix_kernel(kernels.to_kernels(to_stack), weight, plan) if for_weight else None,
+            temporal.unmix_kernel(to_stack, weight, plan) if for_weight else None,
             gradients.flatten(0, 3).sum(0, dtype=weight.dtype) if for_bias else None,
             None,
         )

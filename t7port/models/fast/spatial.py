@@ -36,9 +36,10 @@ class Packed:
 
 
 class Kernels(ABC):
-    """One 2D kernel for each of J products. Images and their gradients come in stacks of J."""
+    """A stack of 2D kernels, one for each of J products. Images and their gradients come in stacks of J too."""
 
-    stack: Tensor
+    def __init__(self, stack: Tensor) -> None:
+        self.stack = stack
 
     @abstractmethod
     def forward(self, images: Tensor, biases: list[Tensor | None], out: Tensor) -> None: ...
@@ -47,16 +48,13 @@ class Kernels(ABC):
     def backward(self, images: Tensor, to_out: Tensor, to_images: Tensor | None, to_stack: Tensor | None) -> None:
         """Fills `to_images`, and adds to `to_stack`."""
 
-    @abstractmethod
-    def to_kernels(self, to_stack: Tensor) -> Tensor:
-        """From the gradient of `stack` to that of the kernels that it was made of."""
-
 
 class Direct(Kernels):
     """Each kernel is applied by torch's `conv2d`."""
 
-    def __init__(self, kernels: Tensor, stride: Pair, padding: Pair, groups: int = 1) -> None:
-        self.stack, self.stride, self.padding, self.groups = kernels, stride, padding, groups
+    def __init__(self, stack: Tensor, stride: Pair, padding: Pair, groups: int = 1) -> None:
+        super().__init__(stack)
+        self.stride, self.padding, self.groups = stride, padding, groups
         self.packed: list[Packed] = []
 
     def pack(self, input_shape: list[int]) -> None:
@@ -85,31 +83,25 @@ class Direct(Kernels):
             if to_stack is not None:
                 _channels_first(to_stack[j]).add_(for_kernel)
 
-    def to_kernels(self, to_stack: Tensor) -> Tensor:
-        return to_stack
-
 
 class Pointwise(Kernels):
     """Kernels of 1 x 1 pixel, which are matrices."""
 
-    def __init__(self, kernels: Tensor) -> None:
-        self.transposed = kernels[:, :, 0, 0]
-        self.stack = self.transposed.mT.contiguous()
+    @cached_property
+    def _inputs_by_outputs(self) -> Tensor:
+        return self.stack.flatten(2).mT.contiguous()
 
     def forward(self, images: Tensor, biases: list[Tensor | None], out: Tensor) -> None:
-        matmul(images.flatten(1, 3), self.stack, out.flatten(1, 3))
+        matmul(images.flatten(1, 3), self._inputs_by_outputs, out.flatten(1, 3))
         for product, bias in zip(out, biases):
             if bias is not None:
                 product += bias
 
     def backward(self, images: Tensor, to_out: Tensor, to_images: Tensor | None, to_stack: Tensor | None) -> None:
         if to_images is not None:
-            matmul(to_out.flatten(1, 3), self.transposed, to_images.flatten(1, 3))
+            matmul(to_out.flatten(1, 3), self.stack.flatten(2), to_images.flatten(1, 3))
         if to_stack is not None:
-            to_stack += matmul(images.flatten(1, 3).mT, to_out.flatten(1, 3))
-
-    def to_kernels(self, to_stack: Tensor) -> Tensor:
-        return to_stack.mT.contiguous()[:, :, None, None]
+            to_stack += matmul(to_out.flatten(1, 3).mT, images.flatten(1, 3)).view_as(to_stack)
 
 
 class Tiled(Kernels):
@@ -119,18 +111,16 @@ class Tiled(Kernels):
     products over all channels are then 36 matrix multiplications, and their results are transformed back.
     """
 
-    def __init__(self, kernels: Tensor) -> None:
-        self.kernels = kernels
-        _, self.outputs, _, _, self.inputs = kernels.shape
-        self.stack = _transformed(kernels.permute(0, 2, 3, 4, 1))
-
-    @cached_property
-    def _transposed(self) -> Tensor:
-        return _transformed(self.kernels.permute(0, 2, 3, 1, 4))
+    def __init__(self, stack: Tensor, for_backward: bool = False) -> None:
+        """The transformed kernels are four times the size, so only those for one pass are made."""
+        super().__init__(stack)
+        by_tap = stack.permute(0, 2, 3, 1, 4) if for_backward else stack.permute(0, 2, 3, 4, 1)
+        transformed = matmul(_matrices().kernel.expand(len(stack), 36, 9), by_tap.reshape(len(stack), 9, -1))
+        self.transformed = transformed.unflatten(2, by_tap.shape[3:])
 
     def forward(self, images: Tensor, biases: list[Tensor | None], out: Tensor) -> None:
         for j, bias in enumerate(biases):
-            products = matmul(_to_tiles(images[j], _matrices().inputs, 6, 1), self.stack[j])
+            products = matmul(_to_tiles(images[j], _matrices().inputs, 6, 1), self.transformed[j])
             if bias is None:
                 out[j].zero_()
             else:
@@ -139,23 +129,15 @@ class Tiled(Kernels):
 
     def backward(self, images: Tensor, to_out: Tensor, to_images: Tensor | None, to_stack: Tensor | None) -> None:
         matrices = _matrices()
-        for j in range(len(images)):
+        for j, transformed in enumerate(self.transformed):
             to_products = _to_tiles(to_out[j], matrices.outputs_transposed, 4, 0)
             if to_stack is not None:
-                to_stack[j] += matmul(_to_tiles(images[j], matrices.inputs, 6, 1).mT, to_products)
+                to_transformed = matmul(to_products.mT, _to_tiles(images[j], matrices.inputs, 6, 1))
+                by_tap = matmul(matrices.kernel.T[None], to_transformed.view(1, 36, -1))
+                to_stack[j] += by_tap.view(3, 3, *transformed.shape[1:]).permute(2, 0, 1, 3)
             if to_images is not None:
-                to_tiles = matmul(to_products, self._transposed[j]).numpy()
+                to_tiles = matmul(to_products, transformed).numpy()
                 _kernels().add_from_tiles(to_tiles, matrices.inputs_transposed, 6, 1, to_images[j].zero_().numpy())
-
-    def to_kernels(self, to_stack: Tensor) -> Tensor:
-        by_tap = _matrices().kernel.T @ to_stack.flatten(2)
-        return by_tap.view(-1, 3, 3, self.inputs, self.outputs).permute(0, 4, 1, 2, 3).contiguous()
-
-
-def _transformed(kernels: Tensor) -> Tensor:
-    """J x 3 x 3 matrices to J x 36."""
-    by_tap = kernels.reshape(len(kernels), 9, -1)
-    return matmul(_matrices().kernel.expand(len(kernels), 36, 9), by_tap).unflatten(2, kernels.shape[3:])
 
 
 def count_tiles(count: int, height: int, width: int) -> int:
