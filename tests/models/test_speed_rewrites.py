@@ -94,12 +94,20 @@ def test_compiled_multiplication(height, terms, width, transposed):
     assert around.equal(expected) and trial.works(matmul._compiled_multiplication)
 
 
-@given(st.sampled_from([1, 3]), st.sampled_from([1, 3]), st.integers(1, 2), st.sampled_from([1, 2]), st.booleans())
-def test_packed_kernels(depth, side, stride, groups, bias):
+@settings(max_examples=150)
+@given(
+    st.sampled_from([(4, 6, 1), (4, 6, 2), (1, 5, 1), (5, 1, 1), (16, 16, 16), (3, 6, 3), (40, 33, 1)]),
+    st.tuples(*[st.sampled_from([1, 3])] * 3),
+    st.integers(1, 2),
+    st.booleans(),
+    st.tuples(*[st.sampled_from([1, 2, 9])] * 4),
+)
+def test_packed_kernels(channels, size, stride, bias, shape):
     """They are packed for one input, and then get one of another shape and order, and then another precision."""
-    plain = drawn(Conv(4, 6, (depth, side, side), stride, (depth // 2, side // 2, 0), groups=groups, bias=bias)).float()
+    (inputs, outputs, groups), padding = channels, [side // 2 for side in size]
+    plain = drawn(Conv(inputs, outputs, size, stride, padding, groups=groups, bias=bias)).float()
     fast = rewrites.for_inference(torch7_model(plain), plain, torch.device("cpu"))
-    for x in (torch.randn(2, 4, 8, 9, 7), torch.randn(3, 8, 5, 6, 4).permute(0, 4, 1, 2, 3)):
+    for x in (torch.randn(shape[0], inputs, *shape[1:]), torch.randn(*shape[::-1], inputs).permute(0, 4, 1, 2, 3)):
         torch.testing.assert_close(fast(x), plain(x), atol=1e-5, rtol=1e-5)
     assert trial.works(layers._packing, torch.float32)
     if torch.bfloat16 in native_half_types(x.device):
