@@ -127,7 +127,11 @@ def test_ctrl_c_on_a_pipeline_saves(videos, tmp_path):
 
 
 def test_a_closed_terminal_saves(videos, tmp_path):
-    with start(tiny_run(videos, tmp_path, n_epochs=10**6, batch_size=1, n_threads=1), process_group=0) as process:
+    def heed_hangups():  # the tests themselves may run under `nohup`
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    flags = tiny_run(videos, tmp_path, n_epochs=10**6, batch_size=1, n_threads=1)
+    with start(flags, process_group=0, preexec_fn=heed_hangups) as process:
         read_until(process, "[1][3/")
         os.killpg(process.pid, signal.SIGHUP)
         process.stdout.close()
