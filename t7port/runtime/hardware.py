@@ -2,7 +2,6 @@
 
 import resource
 import sys
-from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from t7port.console import notify
 from t7port.files import MEGABYTE
 from t7port.models.fast import rewrites
+from t7port.models.fast.trial import cpu_features
 from t7port.models.model import Model
 from t7port.models.surgery import Features, with_log_softmax
 from t7port.runtime.transfer import Uploader
@@ -25,20 +25,12 @@ def native_half_types(device: torch.device) -> list[torch.dtype]:
         generation = torch.cuda.get_device_capability(device)[0]
         native = {torch.bfloat16: generation >= 8, torch.float16: generation >= 7}
     else:
-        has = _cpu_features()
+        has = cpu_features()
         native = {
             torch.bfloat16: any(has.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")),
             torch.float16: any(has.get(name) for name in ("avx512_fp16", "amx_fp16")),
         }
     return [dtype for dtype, present in native.items() if present]
-
-
-def _cpu_features() -> Mapping[str, Any]:
-    if hasattr(torch.cpu, "get_capabilities"):
-        return torch.cpu.get_capabilities()
-    # Older releases of torch tell only through private functions.
-    private = {name: getattr(torch.cpu, f"_is_{name}_supported", bool) for name in ("avx512_bf16", "amx_fp16")}
-    return {name: is_supported() for name, is_supported in private.items()}
 
 
 class Hardware:

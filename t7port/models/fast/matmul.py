@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from t7port.models.fast.trial import works
+from t7port.models.fast.trial import cpu_features, works
 from t7port.video.weights import LANES
 
 COLUMNS = 2 * LANES  # that the compiled loop computes at a time
@@ -30,7 +30,7 @@ def matmul(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
 
 @cache
 def mkl_is_slow_here() -> bool:
-    has = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    has = cpu_features()
     return bool(has.get("sse4a") and has.get("avx512_f"))  # only AMD has the first
 
 

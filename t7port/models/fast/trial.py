@@ -1,13 +1,25 @@
-"""The fast ways call operators that torch and Numba do not promise to keep. Each is tried once, on a tiny example."""
+"""Finding out which fast ways this machine allows.
 
-from collections.abc import Callable, Hashable
+They call operators that torch and Numba do not promise to keep, so each is tried once, on a tiny example.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from t7port.console import notify
 from t7port.errors import first_line
+
+
+def cpu_features() -> Mapping[str, Any]:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return torch.cpu.get_capabilities()
+    # Older releases of torch tell only through private functions.
+    private = {name: getattr(torch.cpu, f"_is_{name}_supported", bool) for name in ("avx512_bf16", "amx_fp16")}
+    return {name: is_supported() for name, is_supported in private.items()}
 
 
 @cache
