@@ -5,7 +5,7 @@ See Hara et al., "Can Spatiotemporal 3D CNNs Retrace the History of 2D CNNs and 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 from torch import Tensor, nn
@@ -52,6 +52,7 @@ class ResNetFamily(Stem):
     widths: Sequence[int]  # for each stage, the channels inside a block
     outputs: Sequence[int]  # and those between blocks
     bottleneck: bool
+    _: KW_ONLY
     groups: int = 1  # ResNeXt's cardinality
     factorised: bool = False  # (2+1)D: a convolution over space, then one over time
     preactivation: bool = False
