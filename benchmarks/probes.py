@@ -39,12 +39,13 @@ def first_batch(table, results):
 
 
 def network(name, job, way):
-    if way == "t7port":  # what `train` does before it imports torch
+    if way == "t7port":  # what `train` and `Classifier` do first
         from t7port.runtime.openmp import spin_briefly
         from t7port.tasks.allocator import share_one_heap
 
         share_one_heap()
-        spin_briefly()
+        if job == "train":
+            spin_briefly()
     import networks
 
     return networks.clips_per_second(name, job, way)
